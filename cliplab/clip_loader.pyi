@@ -1,0 +1,1 @@
+from clip_loader import *  # noqa: F403

@@ -1,0 +1,1 @@
+"""The command line: flags in, printed results out. The work is done elsewhere."""

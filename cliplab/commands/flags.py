@@ -1,0 +1,67 @@
+"""The flags that mean the same in every command."""
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
+
+if TYPE_CHECKING:
+    from cliplab.embed.encoder import Encoder
+
+
+class Parser(argparse.ArgumentParser):
+    """Reports a wrong flag in one line."""
+
+    def __init__(self, doc: str | None):
+        super().__init__(description=doc, formatter_class=argparse.RawDescriptionHelpFormatter)
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"Error: {message}. See {self.prog} --help.\n")
+
+
+def whole_number(low: int, high: int = 2**32 - 1) -> Callable[[str], int]:
+    """A flag's type."""
+
+    def parse(text: str) -> int:
+        if not (text.isdecimal() and low <= int(text) <= high):
+            limits = f"of {low} or more" if not text.isdecimal() or int(text) < low else f"to {high}"
+            raise argparse.ArgumentTypeError(f"{text!r} is not a whole number {limits}")
+        return int(text)
+
+    return parse
+
+
+positive = whole_number(1)
+
+
+def path(text: str) -> Path:
+    """A flag's type. No shell expands the ~ in --flag=~/photos."""
+    if not text:
+        raise argparse.ArgumentTypeError("the path is empty")
+    return Path(text).expanduser()
+
+
+def add_model_flags(parser: Parser) -> None:
+    """For every command that runs a model."""
+    add = parser.add_argument
+    add("--model", default="ViT-B/32", help="ViT-B/32 (default), ViT-B/16, ViT-L/14, RN50, a file")
+    add("--device", default="cpu", help="cpu (default), cuda or mps")
+    add("--fast", action="store_true", help="about twice the images per second, nearly exact")
+    add("--data_dir", type=path, help="a folder from `cliplab download` (or set CLIPLAB_DATA)")
+    add("--json", action="store_true", help="print one JSON document")
+
+
+def add_sample_flags(parser: Parser) -> None:
+    """For every command that measures on a data set."""
+    add = parser.add_argument
+    add("--num_samples", type=positive, help="test on this many images (default: all)")
+    add("--seed", type=whole_number(0), default=0, help="chooses the images (default: 0)")
+
+
+def load_encoder(args: argparse.Namespace) -> "Encoder":
+    """The encoder that the model flags describe."""
+    from cliplab.clip_loader import load
+    from cliplab.embed.encoder import Encoder
+
+    model, _preprocess = load(args.model, args.device, download_root=args.data_dir)
+    return Encoder(model, fast=args.fast)

@@ -1,0 +1,89 @@
+"""Label lists, as people type them or save them."""
+
+import ast
+import os
+import re
+import unicodedata
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+
+from cliplab.errors import InputError
+from cliplab.files import read_text
+
+MAX_LABELS = 50_000
+MAX_FILE_BYTES = 20_000_000
+QUOTES = {"'": "'", '"': '"', "‘": "’", "“": "”"}  # noqa: RUF001
+FILE_NAME = re.compile(r"[^,;\[]+\.(txt|csv|tsv|json)", re.IGNORECASE)
+
+
+def parse_labels(text: str) -> list[str]:
+    """The distinct labels in a typed list, or in the file that `text` names."""
+    path = Path(os.path.expanduser(text))
+    if os.path.isfile(path):
+        return distinct_labels(read_label_file(path))
+    if FILE_NAME.fullmatch(text):
+        raise InputError(f"The label file {text} does not exist. Check the path.")
+    return distinct_labels(split_list(text))
+
+
+def distinct_labels(labels: Iterable[str]) -> list[str]:
+    """Each label once, as first spelled. A duplicate would split its probability."""
+    distinct: dict[str, str] = {}
+    for label in labels:
+        if label := " ".join(label.split()):
+            distinct.setdefault(unicodedata.normalize("NFC", label.lower()), label)
+        if len(distinct) > MAX_LABELS:
+            raise InputError(f"There are over {MAX_LABELS:,} labels, the limit. Use fewer.")
+    if not distinct:
+        raise InputError('There are no labels. Give some, as in --labels="a cat, a dog".')
+    return list(distinct.values())
+
+
+def read_label_file(path: Path) -> list[str]:
+    """One label a line. A file may also hold a list as it would be typed."""
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise InputError(f"{path} is too large for a list of at most {MAX_LABELS:,} labels.")
+    text = read_text(path).strip()
+    # A spreadsheet pads its rows with separators.
+    lines = [cell for line in text.splitlines() if (cell := line.strip(",;\t "))]
+    if len(lines) == 1 or (text.startswith("[") and text.endswith("]")):
+        return split_list(text)
+    if any("\t" in line for line in lines):
+        raise InputError(f"{path} has several columns. Keep one, with a label on each line.")
+    return [unquote(line) for line in lines]
+
+
+def split_list(text: str) -> list[str]:
+    """The items of "['a', 'b']", "[a,b]", "a, b" or "a; b"."""
+    text = text.strip().lstrip("\ufeff")
+    if text[:1] + text[-1:] in ("[]", "()"):
+        if items := python_strings(text):
+            return items
+        if text[0] == "[":
+            text = text[1:-1]
+    separator = next((mark for mark in ",;\t" if mark in text), ",")
+    end = f"{separator}\n"
+    # A quote closes an item only before a separator, so "'a dog's toy'" stays whole.
+    quoted = "|".join(rf"{left}[^\n]*?{right}(?=\s*(?:[{end}]|$))" for left, right in QUOTES.items())
+    return [unquote(item.strip()) for item in re.findall(rf" *({quoted}|[^{end}]+)", text)]
+
+
+def python_strings(text: str) -> list[str]:
+    """The strings in a Python or JSON list, or none if the text is anything else."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            items = ast.literal_eval(text)
+    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        return []
+    if not isinstance(items, list | tuple) or not all(isinstance(item, str) for item in items):
+        return []
+    # JSON writes an emoji as two escapes, which Python leaves apart.
+    return [item.encode("utf-16", "surrogatepass").decode("utf-16", "replace") for item in items]
+
+
+def unquote(item: str) -> str:
+    """The item without the quotes around it."""
+    if len(item) > 1 and QUOTES.get(item[0]) == item[-1]:
+        return item[1:-1].replace('""', '"')
+    return item

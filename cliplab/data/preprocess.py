@@ -1,0 +1,51 @@
+"""Pictures -> the tensors that CLIP was trained on."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from cliplab.data.images import ImageSource, read_image
+
+# Of the red, green and blue in OpenAI's training images.
+MEAN = (0.48145466, 0.4578275, 0.40821073)
+STD = (0.26862954, 0.26130258, 0.27577711)
+
+PANORAMA = 20  # times as long as it is wide
+
+
+@dataclass(frozen=True)
+class Preprocess:
+    """An image -> [3, size, size]: scaled, cropped to its centre and normalised."""
+
+    size: int
+
+    def __call__(self, image: ImageSource) -> Tensor:
+        return normalize(to_pixels(centre_square(read_image(image), self.size)))
+
+
+def centre_square(image: Image.Image, size: int) -> Image.Image:
+    """The middle of the picture, after scaling its short side to `size`."""
+    short = min(image.size)
+    width, height = size * image.width // short, size * image.height // short
+    left, top = round((width - size) / 2), round((height - size) / 2)
+    if max(width, height) <= PANORAMA * size:
+        scaled = image.resize((width, height), Image.Resampling.BICUBIC)
+        return scaled.crop((left, top, left + size, top + size))
+    # Scaling all of a long, thin picture could fill the memory, and only its middle is kept.
+    x, y = image.width / width, image.height / height
+    box = (left * x, top * y, (left + size) * x, (top + size) * y)
+    return image.resize((size, size), Image.Resampling.BICUBIC, box)
+
+
+def to_pixels(image: Image.Image) -> Tensor:
+    """Bytes from 0 to 255. [3, H, W]."""
+    return torch.from_numpy(np.array(image)).permute(2, 0, 1).contiguous()
+
+
+def normalize(pixels: Tensor) -> Tensor:
+    """Bytes -> floats with mean 0 and spread 1 on typical photos. [..., 3, H, W]."""
+    mean, std = (torch.tensor(x, device=pixels.device).view(3, 1, 1) for x in (MEAN, STD))
+    return pixels.float().div_(255).sub_(mean).div_(std)

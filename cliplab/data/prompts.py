@@ -1,0 +1,35 @@
+"""Prompts: the sentences that stand for each class."""
+
+from collections.abc import Sequence
+
+from cliplab.errors import InputError
+
+# The 18 CIFAR templates of the CLIP paper (Radford et al., 2021).
+PHOTOS = ("", "blurry ", "black and white ", "low contrast ", "high contrast ", "bad ", "good ")
+PAPER_TEMPLATES = (
+    *(f"a {kind}photo of {article} {{}}." for article in ("a", "the") for kind in PHOTOS),
+    *(f"a photo of {article} {size} {{}}." for article in ("a", "the") for size in ("small", "big")),
+)
+
+
+def check_template(template: str) -> str:
+    """The template, if it has a place for the label."""
+    if "{}" not in template:
+        raise InputError(
+            f'The template "{template}" has no {{}} for the label. Try "a photo of a {{}}."'
+        )
+    return template
+
+
+def fill(templates: Sequence[str], labels: Sequence[str]) -> list[list[str]]:
+    """Each label in each template, as prompts[label][template]. Other braces stay text."""
+    templates = [check_template(template) for template in templates]
+    return [[template.replace("{}", label) for template in templates] for label in labels]
+
+
+def with_superclass(labels: Sequence[str], superclasses: Sequence[str]) -> list[list[str]]:
+    """One prompt per label, such as "a photo of an apple, a type of fruit or vegetable."."""
+    return [
+        [f"a photo of {'an' if label[0] in 'aeiou' else 'a'} {label}, a type of {superclass}."]
+        for label, superclass in zip(labels, superclasses, strict=True)
+    ]

@@ -1,0 +1,172 @@
+"""Features for any number of images and texts, each computed once."""
+
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import PIL
+import torch
+import xxhash
+from torch import Tensor
+
+from cliplab import tokenizer
+from cliplab.console import note, progress
+from cliplab.data.datasets import Dataset
+from cliplab.data.images import ImageSource
+from cliplab.embed.batches import Batch, exact_image_tower, image_batches, text_batches
+from cliplab.embed.cache import Cache
+from cliplab.embed.fingerprint import tower_fingerprint
+from cliplab.embed.identity import content_digests
+from cliplab.errors import InputError
+from cliplab.model import CLIP
+
+SAVE_SECONDS = 2  # the most work that a kill can lose
+
+
+@dataclass(frozen=True)
+class Readable:
+    """The features of the images that could be read."""
+
+    rows: list[int]  # which of the inputs they are
+    features: Tensor  # [rows, embed_dim]
+    skipped: list[str]  # a message for each of the others
+
+
+class Encoder:
+    """Gives what `encode_image` and `encode_text` give, on the CPU and not normalised.
+
+    `fast` trades a little accuracy on images for speed. Texts are always exact.
+    """
+
+    def __init__(self, model: CLIP, fast: bool = False, cache: bool = True):
+        self.model = model
+        self.fast = fast
+        self.cache = Cache(enabled=cache)
+
+    @property
+    def scale(self) -> float:
+        """The factor that the model learned for its cosines: about 100 for OpenAI's."""
+        return self.model.logit_scale.detach().exp().item()
+
+    def images(self, images: Sequence[ImageSource]) -> Tensor:
+        """[images, embed_dim]. An image that cannot be read is an error."""
+        return self._images(images, skip=False).features
+
+    def readable_images(self, images: Sequence[ImageSource]) -> Readable:
+        """Like `images`, but it lists and skips what cannot be read, unless that is all."""
+        found = self._images(images, skip=len(images) > 1)
+        for message in found.skipped:
+            note(f"Skipped: {message}")
+        if not found.rows:
+            raise InputError(f"None of the {len(images)} files is an image that can be read.")
+        return found
+
+    def dataset(self, dataset: Dataset) -> tuple[Dataset, Tensor]:
+        """The part of a data set that can be read, and its features."""
+        found = self.readable_images(dataset.images)
+        return dataset.select(found.rows), found.features
+
+    def texts(self, texts: Sequence[str], truncate: bool = False) -> Tensor:
+        """[texts, embed_dim]. A text that is too long is an error, or is cut with `truncate`."""
+        ids = token_ids([texts] if isinstance(texts, str) else texts, self.model, truncate)
+        return self._features(
+            tower_fingerprint(self.model, "text", text_batches),
+            [np.array(row, dtype="<i4").tobytes() for row in ids],
+            lambda rows: text_batches(self.model, [ids[i] for i in rows]),
+            "text",
+        ).features
+
+    def _images(self, images: Sequence[ImageSource], skip: bool) -> Readable:
+        if isinstance(images, ImageSource):
+            images = [images]
+        recipe: list[object] = [image_batches, PIL.__version__]
+        make_tower = exact_image_tower
+        if self.fast:
+            from cliplab.embed import fast
+
+            recipe, make_tower = [*recipe, fast.recipe(self.model)], fast.image_tower
+
+        def compute(rows: list[int]) -> Iterator[Batch]:
+            tower = make_tower(self.model, len(rows))
+            return image_batches(self.model, tower, [images[i] for i in rows], reduced=self.fast)
+
+        fingerprint = tower_fingerprint(self.model, "image", recipe)
+        return self._features(
+            fingerprint, content_digests(images, self.cache), compute, "image", skip
+        )
+
+    def _features(
+        self,
+        fingerprint: bytes | None,
+        contents: Sequence[bytes | None],
+        compute: Callable[[list[int]], Iterator[Batch]],
+        unit: str,
+        skip: bool = False,
+    ) -> Readable:
+        """Take what the cache has, compute the rest, and store it along the way."""
+        cache = self.cache if fingerprint else Cache(enabled=False)
+        keys = [
+            xxhash.xxh3_128_digest((fingerprint or b"") + content) if content else os.urandom(16)
+            for content in contents
+        ]
+        rows_of: dict[bytes, list[int]] = {}  # equal inputs are computed once
+        for row, key in enumerate(keys):
+            rows_of.setdefault(key, []).append(row)
+
+        features = np.empty((len(keys), self.model.text_projection.shape[1]), dtype="<f4")
+        for key, value in cache.get(list(rows_of)):
+            features[rows_of.pop(key)] = np.frombuffer(value, dtype="<f4")
+
+        missing = list(rows_of.values())
+        faults: dict[int, str] = {}
+        unsaved: dict[bytes, bytes] = {}
+        saved_at = time.monotonic()
+        with progress(f"Encoding {unit}s", len(missing), unit) as bar:
+            try:
+                for done, result in compute([rows[0] for rows in missing]) if missing else ():
+                    if isinstance(result, InputError):
+                        if not skip:
+                            raise result
+                        faults |= dict.fromkeys(missing[done[0]], str(result))
+                    else:
+                        check_features(result, (len(done), features.shape[1]), unit)
+                        for i, feature in zip(done, result.numpy(), strict=True):
+                            features[missing[i]] = feature
+                            unsaved[keys[missing[i][0]]] = feature.astype("<f4").tobytes()
+                    bar.update(len(done))
+                    if time.monotonic() - saved_at > SAVE_SECONDS:
+                        cache.put(unsaved)
+                        unsaved, saved_at = {}, time.monotonic()
+            finally:
+                cache.put(unsaved)
+
+        rows = [row for row in range(len(keys)) if row not in faults]
+        kept = features[rows] if faults else features
+        return Readable(rows, torch.from_numpy(kept), list(dict.fromkeys(faults.values())))
+
+
+def token_ids(texts: Sequence[str], model: CLIP, truncate: bool) -> list[tuple[int, ...]]:
+    """Each text's ids from start to end-of-text, without padding."""
+    room = model.context_length - 2
+    rows, cut = [], 0
+    for text in texts:
+        ids = tokenizer.encode(text)
+        if len(ids) > room and not truncate:
+            shown = text if len(text) < 200 else f"{text[:200]}..."
+            raise InputError(f'"{shown}" has {len(ids)} tokens, and {room} fit. Shorten it.')
+        cut += len(ids) > room
+        rows.append((tokenizer.START_OF_TEXT, *ids[:room], tokenizer.END_OF_TEXT))
+    if cut:
+        note(f"{cut:,} of {len(texts):,} texts had over {room} tokens, and were cut.")
+    return rows
+
+
+def check_features(features: Tensor, shape: tuple[int, int], unit: str) -> None:
+    """Stop at features that no correct model gives."""
+    if features.shape != shape or not features.isfinite().all():
+        raise InputError(
+            f"The model's {unit} features should be {list(shape)} finite numbers, and are not. "
+            "Run python test.py, and check the weights."
+        )

@@ -1,0 +1,1 @@
+from eval_cifar100 import *  # noqa: F403

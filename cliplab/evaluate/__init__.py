@@ -1,0 +1,1 @@
+"""Measuring classifiers and retrieval on frozen features."""

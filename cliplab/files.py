@@ -1,0 +1,51 @@
+"""Where cliplab keeps its own files, and how it reads and writes the user's."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import platformdirs
+
+from cliplab.errors import InputError
+
+
+def cache_folder() -> Path:
+    """The folder for whatever can be computed again."""
+    return Path(os.environ.get("CLIPLAB_CACHE") or platformdirs.user_cache_dir("cliplab"))
+
+
+def data_folder(given: str | Path | None) -> Path | None:
+    """The user's folder of weights and data: the one given, or else CLIPLAB_DATA."""
+    folder = given or os.environ.get("CLIPLAB_DATA")
+    return Path(folder).expanduser() if folder else None
+
+
+def read_text(path: Path) -> str:
+    """The text of a UTF-8 file, without a byte-order mark."""
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        text = "\0"
+    if "\0" in text:
+        raise InputError(f"{path} is not UTF-8 text. Save it again with the encoding UTF-8.")
+    return text
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """A draft to write to. It becomes `path` once it is whole, so a kill loses nothing."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{os.getpid()}.{path.name}")
+    try:
+        yield draft
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def refuse_existing(*paths: Path) -> None:
+    """Stop before any work is done whose output would replace an earlier file."""
+    for path in paths:
+        if path.exists():
+            raise InputError(f"{path} exists already. Delete it, or choose another place.")

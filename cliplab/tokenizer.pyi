@@ -1,0 +1,1 @@
+from tokenizer import *  # noqa: F403

@@ -1,0 +1,1 @@
+"""Network parts that are not the lesson."""
