@@ -64,6 +64,8 @@ def load(
     follow_open_clip_config(model, path.with_name("open_clip_config.json"))
     check_fit(model, weights, path)
     model.load_state_dict(weights, assign=True)  # uses the file's memory, without a copy
+    if device.type == "cuda":  # its convolutions would round to 10 bits of precision
+        torch.backends.cudnn.allow_tf32 = False
     return model.to(device).eval(), Preprocess(model.visual.input_resolution)
 
 

@@ -9,6 +9,7 @@ import sqlite3
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from cliplab.console import note
 from cliplab.errors import InputError
@@ -23,6 +24,11 @@ SCHEMA = """
     CREATE INDEX IF NOT EXISTS by_day ON entries (day);
 """
 KEYS_PER_QUERY = 500
+
+
+def engine_folder() -> Path:
+    """Where --fast keeps the towers that it has prepared."""
+    return cache_folder() / "int8"
 
 
 def limit_bytes() -> int:

@@ -17,6 +17,7 @@ from cliplab.data.datasets import Dataset
 from cliplab.data.images import ImageSource
 from cliplab.embed.batches import Batch, exact_image_tower, image_batches, text_batches
 from cliplab.embed.cache import Cache
+from cliplab.embed.fast import check_supported, fast_image_tower
 from cliplab.embed.fingerprint import tower_fingerprint
 from cliplab.embed.identity import content_digests
 from cliplab.errors import InputError
@@ -41,6 +42,8 @@ class Encoder:
     """
 
     def __init__(self, model: CLIP, fast: bool = False, cache: bool = True):
+        if fast:
+            check_supported(model)
         self.model = model
         self.fast = fast
         self.cache = Cache(enabled=cache)
@@ -81,17 +84,13 @@ class Encoder:
     def _images(self, images: Sequence[ImageSource], skip: bool) -> Readable:
         if isinstance(images, ImageSource):
             images = [images]
-        recipe: list[object] = [image_batches, PIL.__version__]
-        make_tower = exact_image_tower
-        if self.fast:
-            from cliplab.embed import fast
-
-            recipe, make_tower = [*recipe, fast.recipe(self.model)], fast.image_tower
+        make_tower = fast_image_tower if self.fast else exact_image_tower
 
         def compute(rows: list[int]) -> Iterator[Batch]:
             tower = make_tower(self.model, len(rows))
             return image_batches(self.model, tower, [images[i] for i in rows], reduced=self.fast)
 
+        recipe = (make_tower, image_batches, PIL.__version__)
         fingerprint = tower_fingerprint(self.model, "image", recipe)
         return self._features(
             fingerprint, content_digests(images, self.cache), compute, "image", skip

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from cliplab.model import CLIP
 
 # Known by name and version alone. All other code is followed.
-LIBRARIES = sys.stdlib_module_names | {"torch", "numpy", "PIL", "pillow_heif", "onnx"}
+LIBRARIES = sys.stdlib_module_names | {"torch", "numpy", "PIL", "pillow_heif", "tqdm"}
 
 
 def tower_fingerprint(model: CLIP, tower: str, *extras: object) -> bytes | None:
