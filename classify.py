@@ -22,6 +22,7 @@ from cliplab.data.labels import distinct_labels, parse_labels
 from cliplab.data.prompts import check_template, fill
 from cliplab.embed.encoder import Encoder
 from cliplab.eval_cifar100 import encode_prompts, ensemble
+from cliplab.evaluate.probe_file import load_probe
 
 DEFAULT_LABELS = (
     "a cat, a dog, a bird, a person, a car, a bicycle, an airplane, a building, a flower, food"
@@ -58,10 +59,25 @@ def classify(
     else:
         label_features = ensemble(encode_prompts(encoder, prompts))  # [labels, embed_dim]
 
-    found = encoder.readable_images(images)
-    for row, feature in zip(found.rows, F.normalize(found.features), strict=True):
+    for image, feature in unit_features(encoder, images):
         cosines = label_features @ feature  # [labels]
-        yield Labelled(str(images[row]), rank(labels, encoder.scale * cosines, cosines, top_k))
+        yield Labelled(image, rank(labels, encoder.scale * cosines, cosines, top_k))
+
+
+def classify_with_probe(
+    encoder: Encoder, images: Sequence[Path | str], file: Path, top_k: int | None = None
+) -> Iterator[Labelled]:
+    """Like `classify`, with the classes and the weights that `cliplab probe` saved."""
+    probe, classes = load_probe(file, encoder.model)
+    directions = F.normalize(probe.weight)
+    for image, feature in unit_features(encoder, images):
+        yield Labelled(image, rank(classes, probe.logits(feature), directions @ feature, top_k))
+
+
+def unit_features(encoder: Encoder, images: Sequence[Path | str]) -> Iterator[tuple[str, Tensor]]:
+    """Each image that can be read, with its feature of length 1."""
+    found = encoder.readable_images(images)
+    return zip((str(images[row]) for row in found.rows), F.normalize(found.features), strict=True)
 
 
 def rank(labels: list[str], logits: Tensor, cosines: Tensor, k: int | None) -> list[Prediction]:
@@ -98,8 +114,12 @@ def parse_flags() -> argparse.Namespace:
     add("--labels", help='"a cat, a dog", or a file with one a line (default: ten common things)')
     add("--prompt_template", action="append", help='default: "a photo of {}"; repeat to average')
     add("--top_k", type=flags.positive, help="labels to print (default: 10, or all with --json)")
+    add("--probe", type=flags.path, help="use what `cliplab probe` saved, in place of labels")
     flags.add_model_flags(parser)
-    return parser.parse_args()
+    args = parser.parse_args()
+    if args.probe and (args.labels or args.prompt_template):
+        parser.error("a probe has its own classes, so leave out --labels and --prompt_template")
+    return args
 
 
 @command
@@ -109,7 +129,11 @@ def main() -> None:
     labels = parse_labels(DEFAULT_LABELS if args.labels is None else args.labels)
     templates = [check_template(text) for text in args.prompt_template or [DEFAULT_TEMPLATE]]
     top_k = args.top_k or (None if args.json else SHOWN_LABELS)
-    results = classify(flags.load_encoder(args), images, labels, templates, top_k)
+    encoder = flags.load_encoder(args)
+    if args.probe:
+        results = classify_with_probe(encoder, images, args.probe, top_k)
+    else:
+        results = classify(encoder, images, labels, templates, top_k)
     (print_json if args.json else print_tables)(results)
 
 

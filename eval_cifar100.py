@@ -1,11 +1,13 @@
 """Zero-shot accuracy: classify a data set by the names of its classes alone.
 
-    python eval_cifar100.py --num_samples=1000
-    python eval_cifar100.py --num_samples=1000 --prompt_template="a photo of a {}."
+python eval_cifar100.py --num_samples=1000
+python eval_cifar100.py --num_samples=1000 --prompt_template="a photo of a {}."
 """
 
 from collections.abc import Sequence
 
+import torch  # noqa: F401 (for your answers)
+import torch.nn.functional as F  # noqa: F401
 from torch import Tensor
 
 from cliplab.commands.shell import command

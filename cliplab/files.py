@@ -44,8 +44,16 @@ def atomic(path: Path) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
-def refuse_existing(*paths: Path) -> None:
+def refuse_existing(path: Path) -> None:
     """Stop before any work is done whose output would replace an earlier file."""
-    for path in paths:
-        if path.exists():
-            raise InputError(f"{path} exists already. Delete it, or choose another place.")
+    if path.exists():
+        raise InputError(f"{path} exists already, and nothing is overwritten. Name a new file.")
+
+
+def check_new_folder(folder: Path) -> None:
+    """Stop before any work is done whose output would mix with earlier files, or not fit."""
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder} is not empty, and nothing is overwritten. Name a new folder.")
+    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise InputError(f"{nearest} is not a folder that you can write to. Name another.")

@@ -24,7 +24,9 @@ def whole_number(low: int, high: int = 2**32 - 1) -> Callable[[str], int]:
 
     def parse(text: str) -> int:
         if not (text.isdecimal() and low <= int(text) <= high):
-            limits = f"of {low} or more" if not text.isdecimal() or int(text) < low else f"to {high}"
+            limits = (
+                f"of {low} or more" if not text.isdecimal() or int(text) < low else f"to {high}"
+            )
             raise argparse.ArgumentTypeError(f"{text!r} is not a whole number {limits}")
         return int(text)
 
@@ -65,3 +67,17 @@ def load_encoder(args: argparse.Namespace) -> "Encoder":
 
     model, _preprocess = load(args.model, args.device, download_root=args.data_dir)
     return Encoder(model, fast=args.fast)
+
+
+def add_labs_flag(parser: Parser, purpose: str) -> None:
+    from cliplab.course.exercises import LABS
+
+    def parse(text: str) -> list[int]:
+        names = text.replace(",", " ").split()
+        if text.lower() != "all" and not (names and set(names) <= set(map(str, LABS))):
+            raise argparse.ArgumentTypeError(f"use numbers from 1 to {len(LABS)}, as in 1,2")
+        return [lab for lab in LABS if text.lower() == "all" or str(lab) in names]
+
+    parser.add_argument(
+        "--labs", type=parse, default="all", help=f"{purpose}, as 1,2 (default: all)"
+    )

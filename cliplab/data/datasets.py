@@ -1,14 +1,18 @@
 """Images with a class each."""
 
 import dataclasses
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from cliplab.data.cifar import CIFAR, read_cifar
+from cliplab.console import note
+from cliplab.data.cifar import CIFAR, Cifar, read_cifar
+from cliplab.data.folders import files_below, is_hidden
 from cliplab.data.images import ImageSource
+from cliplab.data.labels import distinct_labels, label_key
 from cliplab.errors import InputError
 
 
@@ -56,11 +60,80 @@ def balanced_order(labels: Sequence[int], seed: int) -> list[int]:
     return shuffled[turn.argsort(kind="stable")].tolist()
 
 
+def hold_out(labels: Sequence[int], share: float, seed: int) -> tuple[list[int], list[int]]:
+    """The rows to keep, and that share of each class to hold out. A lone image is kept."""
+    quota = {label: max(n > 1, round(share * n)) for label, n in Counter(labels).items()}
+    kept, held = [], []
+    for row in balanced_order(labels, seed):
+        quota[labels[row]] -= 1
+        (held if quota[labels[row]] >= 0 else kept).append(row)
+    return sorted(kept), sorted(held)
+
+
 def load_dataset(name: str, split: str = "test", data_dir: str | Path | None = None) -> Dataset:
-    """The "train" or "test" images of cifar10 or cifar100."""
-    cifar = CIFAR.get(name.lower().replace("-", ""))
-    if cifar is None:
-        raise InputError(f"{name} is not a data set. Use cifar10 or cifar100.")
-    images, labels = read_cifar(cifar, split, data_dir)
-    names = [f"{split} {row}" for row in range(len(images))]
-    return Dataset(cifar.name, cifar.classes, images, labels, names)
+    """The "train" or "test" images of cifar10, cifar100 or a folder.
+
+    A folder has one subfolder per class, either directly or within `train` and `test`.
+    """
+    if cifar := cifar_named(name):
+        images, labels = read_cifar(cifar, split, data_dir)
+        names = [f"{split} {row}" for row in range(len(images))]
+        return Dataset(cifar.name, cifar.classes, images, labels, names)
+
+    root = Path(name).expanduser()
+    if not root.is_dir():
+        raise InputError(f"{name} is not a data set. Use cifar10, cifar100 or a folder.")
+    parts = split_folders(root) or {split: root}
+    spelled = [class_name(folder) for part in parts.values() for folder in subfolders(part)]
+    if len({text.lower() for text in spelled}) < 2:
+        raise InputError(f"{root} needs one subfolder of images per class, and at least two.")
+    classes = distinct_labels(sorted(spelled))
+    label_of = {label_key(text): label for label, text in enumerate(classes)}
+    images, labels = [], []
+    for folder in sorted(parts[split].iterdir()):
+        if is_hidden(folder.name):
+            continue
+        if not folder.is_dir():
+            note(f"Skipped: {folder} is in no class's subfolder.")
+            continue
+        files = files_below(folder)
+        images += files
+        labels += [label_of[label_key(class_name(folder))]] * len(files)
+    if not images:
+        raise InputError(f"The subfolders of {parts[split]} hold no images. Add some.")
+    return Dataset(name, classes, images, labels, [str(path) for path in images])
+
+
+def load_train_and_test(
+    name: str, data_dir: str | Path | None = None, seed: int = 0
+) -> tuple[Dataset, Dataset]:
+    """Both splits. A folder that has none gives a fifth of each class to the test."""
+    test = load_dataset(name, "test", data_dir)
+    if cifar_named(name) or split_folders(Path(name).expanduser()):
+        return load_dataset(name, "train", data_dir), test
+    kept, held = hold_out(test.labels, 0.2, seed)
+    if not held:
+        raise InputError(f"{name} has too few images to keep any for a test. Add more.")
+    return test.select(kept), test.select(held)
+
+
+def cifar_named(name: str) -> Cifar | None:
+    return CIFAR.get(name.lower().replace("-", ""))
+
+
+def split_folders(root: Path) -> dict[str, Path]:
+    """The folders of the training and the test images, if there are both, with classes inside."""
+    named = {folder.name.lower(): folder for folder in subfolders(root) if subfolders(folder)}
+    train = next((named[name] for name in ("train", "training") if name in named), None)
+    tests = ("test", "testing", "val", "valid", "validation")
+    test = next((named[name] for name in tests if name in named), None)
+    return {"train": train, "test": test} if train and test else {}
+
+
+def subfolders(folder: Path) -> list[Path]:
+    return [path for path in folder.iterdir() if path.is_dir() and not is_hidden(path.name)]
+
+
+def class_name(folder: Path) -> str:
+    """A folder called maple_tree holds the class "maple tree"."""
+    return " ".join(folder.name.replace("_", " ").split()) or folder.name

@@ -21,16 +21,27 @@ def find_files(path: str | Path) -> list[Path]:
         raise InputError(f"{path} does not exist. Check the path.")
     if not path.is_dir():
         return [path]
-    files = []
-    for folder, subfolders, names in os.walk(path, onerror=report_unreadable):
-        subfolders[:] = sorted(name for name in subfolders if not is_hidden(name))
-        parent = Path(folder)
-        visible = (parent / name for name in sorted(names) if not is_hidden(name))
-        files += [file for file in visible if not file.is_fifo()]  # reading a pipe never ends
+    files = files_below(path)
     if not files:
         raise InputError(f"{path} holds no files. Choose a folder with images in it.")
     return files
 
 
-def report_unreadable(error: OSError) -> None:
-    note(f"Skipped: {error.filename} cannot be opened ({error.strerror}).")
+def files_below(top: Path) -> list[Path]:
+    """Linked folders are followed, but each folder is visited once."""
+    files, visited = [], set()
+    pending = [top]
+    while pending:
+        folder = pending.pop()
+        if (real := os.path.realpath(folder)) in visited:
+            continue
+        visited.add(real)
+        try:
+            entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+        except OSError as error:
+            note(f"Skipped: {folder} cannot be opened ({error.strerror}).")
+            continue
+        entries = [entry for entry in entries if not is_hidden(entry.name)]
+        files += [folder / entry.name for entry in entries if entry.is_file()]
+        pending += [folder / entry.name for entry in reversed(entries) if entry.is_dir()]
+    return files

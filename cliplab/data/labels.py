@@ -32,7 +32,7 @@ def distinct_labels(labels: Iterable[str]) -> list[str]:
     distinct: dict[str, str] = {}
     for label in labels:
         if label := " ".join(label.split()):
-            distinct.setdefault(unicodedata.normalize("NFC", label.lower()), label)
+            distinct.setdefault(label_key(label), label)
         if len(distinct) > MAX_LABELS:
             raise InputError(f"There are over {MAX_LABELS:,} labels, the limit. Use fewer.")
     if not distinct:
@@ -40,18 +40,29 @@ def distinct_labels(labels: Iterable[str]) -> list[str]:
     return list(distinct.values())
 
 
+def label_key(label: str) -> str:
+    """Equal for labels that CLIP cannot tell apart."""
+    return unicodedata.normalize("NFC", label.lower())
+
+
 def read_label_file(path: Path) -> list[str]:
     """One label a line. A file may also hold a list as it would be typed."""
-    if path.stat().st_size > MAX_FILE_BYTES:
-        raise InputError(f"{path} is too large for a list of at most {MAX_LABELS:,} labels.")
-    text = read_text(path).strip()
-    # A spreadsheet pads its rows with separators.
-    lines = [cell for line in text.splitlines() if (cell := line.strip(",;\t "))]
-    if len(lines) == 1 or (text.startswith("[") and text.endswith("]")):
-        return split_list(text)
-    if any("\t" in line for line in lines):
-        raise InputError(f"{path} has several columns. Keep one, with a label on each line.")
+    lines = read_lines(path, keep_quotes=True)
+    if len(lines) == 1 or (lines[0].startswith("[") and lines[-1].endswith("]")):
+        return split_list(read_text(path))
     return [unquote(line) for line in lines]
+
+
+def read_lines(path: Path, keep_quotes: bool = False) -> list[str]:
+    """The lines with text, less the padding and the quotes that a spreadsheet adds."""
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise InputError(f"{path} is too large for a list of at most {MAX_LABELS:,} items.")
+    lines = [cell for line in read_text(path).splitlines() if (cell := line.strip(",;\t \xa0"))]
+    if not lines:
+        raise InputError(f"{path} is empty. Write one item on each line.")
+    if len(lines) > 1 and any("\t" in line for line in lines):
+        raise InputError(f"{path} has several columns. Keep one, with an item on each line.")
+    return lines if keep_quotes else [unquote(line) for line in lines]
 
 
 def split_list(text: str) -> list[str]:
@@ -65,7 +76,9 @@ def split_list(text: str) -> list[str]:
     separator = next((mark for mark in ",;\t" if mark in text), ",")
     end = f"{separator}\n"
     # A quote closes an item only before a separator, so "'a dog's toy'" stays whole.
-    quoted = "|".join(rf"{left}[^\n]*?{right}(?=\s*(?:[{end}]|$))" for left, right in QUOTES.items())
+    quoted = "|".join(
+        rf"{left}[^\n]*?{right}(?=\s*(?:[{end}]|$))" for left, right in QUOTES.items()
+    )
     return [unquote(item.strip()) for item in re.findall(rf" *({quoted}|[^{end}]+)", text)]
 
 

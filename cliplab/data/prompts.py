@@ -1,14 +1,22 @@
 """Prompts: the sentences that stand for each class."""
 
+import os
 from collections.abc import Sequence
+from pathlib import Path
 
+from cliplab.data.cifar import SUPERCLASS
+from cliplab.data.labels import distinct_labels, read_lines
 from cliplab.errors import InputError
 
 # The 18 CIFAR templates of the CLIP paper (Radford et al., 2021).
 PHOTOS = ("", "blurry ", "black and white ", "low contrast ", "high contrast ", "bad ", "good ")
 PAPER_TEMPLATES = (
     *(f"a {kind}photo of {article} {{}}." for article in ("a", "the") for kind in PHOTOS),
-    *(f"a photo of {article} {size} {{}}." for article in ("a", "the") for size in ("small", "big")),
+    *(
+        f"a photo of {article} {size} {{}}."
+        for article in ("a", "the")
+        for size in ("small", "big")
+    ),
 )
 
 
@@ -33,3 +41,18 @@ def with_superclass(labels: Sequence[str], superclasses: Sequence[str]) -> list[
         [f"a photo of {'an' if label[0] in 'aeiou' else 'a'} {label}, a type of {superclass}."]
         for label, superclass in zip(labels, superclasses, strict=True)
     ]
+
+
+def prompt_set(name: str, classes: Sequence[str]) -> list[list[str]]:
+    """The prompts for "paper", "superclass", one template, or a file with one a line."""
+    if name.lower() == "paper":
+        return fill(PAPER_TEMPLATES, classes)
+    if name.lower() == "superclass":
+        if unknown := [label for label in classes if label not in SUPERCLASS]:
+            raise InputError(f"{unknown[0]} has no superclass. Only CIFAR-100's classes have one.")
+        return with_superclass(classes, [SUPERCLASS[label] for label in classes])
+    if os.path.isfile(path := os.path.expanduser(name)):
+        return fill(distinct_labels(read_lines(Path(path))), classes)
+    if "{}" not in name:
+        raise InputError(f"{name} is not paper, superclass, a file, or a template with {{}}.")
+    return fill([name], classes)

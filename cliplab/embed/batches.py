@@ -81,7 +81,9 @@ def image_batches(
     # Equal shares, so that all cores finish together.
     rounds = math.ceil(len(images) / (cores * images_per_batch(model)))
     count = min(len(images), rounds * cores)
-    jobs = [everything[len(images) * i // count : len(images) * (i + 1) // count] for i in range(count)]
+    jobs = [
+        everything[len(images) * i // count : len(images) * (i + 1) // count] for i in range(count)
+    ]
     pool = ThreadPoolExecutor(cores, initializer=torch.set_num_threads, initargs=(1,))
     try:
         for results in pool.map(encode, jobs):

@@ -11,7 +11,7 @@ from types import CodeType, FunctionType, MethodType, ModuleType
 
 import torch
 import xxhash
-from torch import Tensor, nn
+from torch import Tensor
 
 from cliplab.model import CLIP
 
@@ -36,6 +36,14 @@ def tower_fingerprint(model: CLIP, tower: str, *extras: object) -> bytes | None:
     for piece in describe(parts, seen=set()):
         digest.update(piece.encode() if isinstance(piece, str) else piece)
     return digest.digest()
+
+
+def image_weights_digest(model: CLIP) -> str:
+    """A digest of the image tower's numbers alone. Saved probes hold it, so it must not change."""
+    digest = xxhash.xxh3_128()
+    for _name, tensor in sorted(model.visual.state_dict().items()):
+        digest.update(tensor.float().cpu().contiguous().numpy().reshape(-1).data)
+    return digest.hexdigest()
 
 
 def describe(thing: object, seen: set[int]) -> Iterator[str | memoryview]:

@@ -34,8 +34,9 @@ class OnlyAt(nn.Module):
         if options.get("attn_mask") is not None:
             options["attn_mask"] = options["attn_mask"][self.positions]
         result = self.inner(x[self.positions], *keys_and_values, **options)
-        output = torch.zeros_like(x)
-        output[self.positions] = result[0] if keys_and_values else result
+        values = result[0] if keys_and_values else result
+        output = values.new_zeros(x.shape)
+        output[self.positions] = values
         return (output, None) if keys_and_values else output
 
 

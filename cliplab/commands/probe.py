@@ -1,0 +1,69 @@
+"""Fit a linear classifier on frozen image features, and compare it with zero-shot.
+
+cliplab probe --dataset=my_photos --out=runs/mine
+cliplab classify --image_path=new.jpg --probe=runs/mine
+"""
+
+import argparse
+import json
+
+import torch
+
+from cliplab.commands import flags
+from cliplab.commands.results import print_accuracies, summary
+from cliplab.commands.shell import command
+from cliplab.console import note
+from cliplab.data.datasets import load_train_and_test
+from cliplab.data.prompts import PAPER_TEMPLATES, fill
+from cliplab.eval_cifar100 import encode_images, encode_prompts, ensemble, predict, score
+from cliplab.evaluate.predictions import Predictions
+from cliplab.evaluate.probe import few_shot_probes, fit_probe
+from cliplab.evaluate.probe_file import save_probe
+from cliplab.files import check_new_folder
+
+
+def parse_flags() -> argparse.Namespace:
+    parser = flags.Parser(__doc__)
+    add = parser.add_argument
+    add("--dataset", default="cifar100", help="cifar100 (default), cifar10, or a folder of classes")
+    add("--num_train", type=flags.positive, default=10_000, help="training images (default: 10000)")
+    add("--out", type=flags.path, help="a new folder for best.safetensors and the report")
+    flags.add_sample_flags(parser)
+    flags.add_model_flags(parser)
+    return parser.parse_args()
+
+
+@command
+def main() -> None:
+    args = parse_flags()
+    if args.out:
+        check_new_folder(args.out)
+    train, test = load_train_and_test(args.dataset, args.data_dir, args.seed)
+    encoder = flags.load_encoder(args)
+    class_features = ensemble(encode_prompts(encoder, fill(PAPER_TEMPLATES, train.classes)))
+    train, train_features = encode_images(encoder, train.sample(args.num_train, args.seed))
+    test, features = encode_images(encoder, test.sample(args.num_samples, args.seed))
+
+    examples = (train_features, torch.tensor(train.labels), class_features, args.seed)
+    probe = fit_probe(*examples)
+    curve = {n: p.predictions(test, features).top1 for n, p in few_shot_probes(*examples).items()}
+    logits = score(features, class_features, encoder.scale)
+    zero_shot = Predictions(test, features, logits, predict(logits))
+    runs = {"probe": probe.predictions(test, features), "zero-shot": zero_shot}
+
+    title = f"{args.model} linear probe on {test.name}"
+    if args.json:
+        extras = {"num_train": len(train), "penalty": probe.penalty, "few_shot": curve}
+        print(json.dumps({**summary(runs["probe"]), "zero_shot_top1": zero_shot.top1, **extras}))
+    else:
+        remark = f"{len(train):,} training images, penalty {probe.penalty}"
+        print_accuracies(title, runs, {"probe": remark})
+        print("Top-1 by images per class:", ", ".join(f"{n}: {x:.1f}%" for n, x in curve.items()))
+    if args.out:
+        from cliplab.evaluate.charts import few_shot_curve  # Matplotlib is slow to import
+        from cliplab.evaluate.report import write_report
+
+        save_probe(args.out / "best.safetensors", probe, train.classes, encoder.model, args.model)
+        curve[max(1, round(len(train) / len(train.classes)))] = runs["probe"].top1
+        figures = {"Few-shot curve": few_shot_curve(dict(sorted(curve.items())), zero_shot.top1)}
+        note(f"Report: {write_report(args.out, title, runs, figures)}")

@@ -1,0 +1,33 @@
+"""Recall at 1, 5 and 10, from text to image and from image to text."""
+
+import json
+from dataclasses import asdict
+
+from cliplab.commands import flags
+from cliplab.commands.shell import command
+from cliplab.data.pairs import read_pairs
+from cliplab.evaluate.retrieval import Retrieval, retrieve
+
+
+def print_recalls(result: Retrieval) -> None:
+    print(f"{'':15}{'R@1':>6}{'R@5':>7}{'R@10':>7}")
+    for name, recalls, gallery in (
+        ("Text to image", result.text_to_image, f"{result.images:,} images"),
+        ("Image to text", result.image_to_text, f"{result.captions:,} captions"),
+    ):
+        print(f"{name:14}{''.join(f'{r:7.1f}' for r in recalls.values())}  among {gallery}")
+
+
+@command
+def main() -> None:
+    parser = flags.Parser(__doc__)
+    parser.add_argument("--pairs", type=flags.path, required=True, help="a CSV: image, caption")
+    flags.add_sample_flags(parser)
+    flags.add_model_flags(parser)
+    args = parser.parse_args()
+    pairs = read_pairs(args.pairs).sample(args.num_samples, args.seed)
+    result = retrieve(flags.load_encoder(args), pairs)
+    if args.json:
+        print(json.dumps(asdict(result)))
+    else:
+        print_recalls(result)

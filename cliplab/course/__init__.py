@@ -1,0 +1,1 @@
+"""The course: exercises, their checks, the handout and grading."""

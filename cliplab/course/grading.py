@@ -1,0 +1,133 @@
+"""Grading: each submission in a process of its own, compared with the solution on new inputs."""
+
+import json
+import os
+import secrets
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from cliplab.console import progress
+from cliplab.course.checks import Outcome, attempt, difference, forbidden_call, recorded
+from cliplab.course.exercises import PACKAGE, Exercise
+from cliplab.course.submissions import Submission
+from cliplab.errors import InputError
+from cliplab.files import read_text
+
+
+@dataclass(frozen=True)
+class Limits:
+    seconds: int = 60
+    megabytes: int = 2000
+
+
+@dataclass(frozen=True)
+class Mark:
+    exercise: Exercise
+    points: int
+    feedback: str
+
+
+@dataclass(frozen=True)
+class Grade:
+    student: str
+    marks: list[Mark]
+
+    @property
+    def points(self) -> int:
+        return sum(mark.points for mark in self.marks)
+
+
+def grade_class(
+    submissions: Sequence[Submission], exercises: Sequence[Exercise], limits: Limits
+) -> list[Grade]:
+    """A grade for each submission. All get the same inputs, drawn afresh."""
+    seed = 1 + secrets.randbelow(2**31)
+    expected = {e.name: solution_outcome(e, seed) for e in exercises}
+
+    def grade(submission: Submission) -> Grade:
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:
+            folder = Path(name)
+            present = [e.name for e in exercises if e.file in submission.sources]
+            job = {"seed": seed, "exercises": present, "sources": submission.sources}
+            (folder / "job.json").write_text(json.dumps(job), encoding="utf-8")
+            ending = run_worker(folder, limits) if present else ""
+            marks = [mark(e, submission, folder, expected[e.name], ending) for e in exercises]
+        return Grade(submission.student, marks)
+
+    fit_in_memory = psutil.virtual_memory().available // (limits.megabytes * 10**6)
+    pool = ThreadPoolExecutor(max(1, min(psutil.cpu_count(logical=False) or 1, fit_in_memory)))
+    grades = []
+    try:
+        with progress("Grading", len(submissions), "student") as bar:
+            for result in pool.map(grade, submissions):
+                grades.append(result)
+                bar.update()
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return grades
+
+
+def solution_outcome(exercise: Exercise, seed: int) -> Outcome:
+    """What this project's own code gives, after making sure that it is the solution."""
+    source = read_text(exercise.path)
+    if difference(attempt(exercise, source), recorded(exercise.name)[""]):
+        raise InputError(
+            f"{exercise.path} does not pass {exercise.name}. Grade from a copy with the solutions."
+        )
+    return attempt(exercise, source, seed)
+
+
+def run_worker(folder: Path, limits: Limits) -> str:
+    """Run the job in the folder to its end or to a limit. Returns why results may be missing."""
+    environment = {**os.environ, "OMP_NUM_THREADS": "1", "PYTHONPATH": str(PACKAGE.parent)}
+    nothing = subprocess.DEVNULL
+    worker = psutil.Popen(
+        [sys.executable, "-m", "cliplab.course.worker", str(folder)],
+        cwd=folder, env=environment, stdin=nothing, stdout=nothing, stderr=nothing,
+    )  # fmt: skip
+    deadline = time.monotonic() + limits.seconds
+    family = {worker}
+    try:
+        while worker.poll() is None:
+            if time.monotonic() > deadline:
+                return f"The submission ran past the limit of {limits.seconds} s."
+            with suppress(psutil.Error):
+                running = [worker, *worker.children(recursive=True)]
+                family.update(running)
+                if sum(p.memory_info().rss for p in running) > limits.megabytes * 10**6:
+                    return f"The submission used more than the limit of {limits.megabytes} MB."
+            time.sleep(0.05)
+        return "The submission ended its process before this check was done."
+    finally:
+        for process in family:
+            with suppress(psutil.Error):
+                process.kill()
+        worker.wait()
+
+
+def mark(
+    exercise: Exercise, submission: Submission, folder: Path, expected: Outcome, ending: str
+) -> Mark:
+    """All of the exercise's points if its outputs equal the solution's, and otherwise none."""
+    if exercise.file in submission.faults:
+        return Mark(exercise, 0, submission.faults[exercise.file])
+    try:
+        report = json.loads((folder / f"{exercise.name}.json").read_text(encoding="utf-8"))
+        fault = difference(Outcome(**report["outcome"]), expected)
+        fault = fault or forbidden_call(exercise, submission.sources[exercise.file])
+    except (OSError, ValueError, KeyError, TypeError, RuntimeError):
+        return Mark(exercise, 0, ending)
+    if not fault:
+        return Mark(exercise, exercise.points, "")
+    return Mark(
+        exercise, 0, report["feedback"] or f"It passes test.py, but not new inputs. {fault}"
+    )

@@ -1,0 +1,211 @@
+"""One trial per check: it runs a module's code on tiny inputs, and returns what came out.
+
+Every parameter is random, so that no two layers are interchangeable, and no two
+sizes are equal, so that a wrong axis shows. A trial stands in for the parts
+around its exercise, so that one mistake does not fail the others.
+"""
+
+import zlib
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+Outputs = dict[str, Tensor]
+GRADIENT = "gradient"
+
+
+class Dice:
+    """Sizes and numbers that depend only on the seed and on what they are called."""
+
+    def __init__(self, seed: int):
+        self.seed = seed
+        self.images, self.texts, self.seq, self.embed_dim = 3, 4, 5, 7
+        self.width, self.context, self.classes = 12, 11, 6
+        if seed:  # the grader's sizes are others again
+            self.images, self.embed_dim, self.width, self.classes = 6, 9 + seed % 2 * 4, 16, 14
+
+    def stream(self, name: str) -> np.random.RandomState:
+        return np.random.RandomState([self.seed, zlib.crc32(name.encode())])
+
+    def normal(self, name: str, *shape: int) -> Tensor:
+        return torch.tensor(self.stream(name).standard_normal(shape), dtype=torch.float32)
+
+    def unit(self, name: str, *shape: int) -> Tensor:
+        return nn.functional.normalize(self.normal(name, *shape), dim=-1)
+
+    def labels(self, name: str, count: int, classes: int) -> Tensor:
+        return torch.tensor(self.stream(name).randint(classes, size=count), dtype=torch.int64)
+
+    def randomise(self, module: Any) -> Any:
+        for name, parameter in module.named_parameters():
+            parameter.data = 0.5 * self.normal(name, *parameter.shape)
+        return module
+
+    def token_ids(self) -> Tensor:
+        """Texts of different lengths. One holds the id 0, which is also the word "!"."""
+        ids = 1 + self.labels("ids", self.texts * self.context, 49405).view(self.texts, -1)
+        ids[:, 0], ids[1, 2] = 49406, 0
+        for row, end in enumerate([2, 8, 5, 3]):
+            ids[row, end], ids[row, end + 1 :] = 49407, 0
+        return ids
+
+
+class Fixed(nn.Module):
+    """Stands in for a Transformer. Its output is a parameter, whatever the input."""
+
+    def __init__(self, *shape: int):
+        super().__init__()
+        self.output = nn.Parameter(torch.empty(shape))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.output * 1
+
+
+def with_gradient(dice: Dice, outputs: Outputs, inputs: list[Tensor]) -> Outputs:
+    """The outputs, and one number for how each input moves them: training depends on that."""
+    tensors = {name: y for name, y in outputs.items() if isinstance(y, Tensor)}
+    total = sum((y * dice.normal(name, *y.shape)).sum() for name, y in tensors.items())
+    if isinstance(total, Tensor) and total.requires_grad:
+        total.backward()
+    sizes = [0.0 if x.grad is None else x.grad.norm().item() for x in inputs]
+    return {**outputs, GRADIENT: torch.tensor(sizes)}
+
+
+def input_to(layer: nn.Module, run: Callable[[], object]) -> Any:
+    """What the layer is given. The run ends there, so later exercises may be open."""
+
+    def stop(_layer: nn.Module, inputs: tuple[Tensor]) -> None:
+        raise StopIteration(inputs[0])
+
+    layer.register_forward_pre_hook(stop)
+    try:
+        run()
+    except StopIteration as reached:
+        return reached.value
+    return None
+
+
+def tiny_vit(module: Any, dice: Dice, real_blocks: bool = False) -> tuple[Any, Tensor]:
+    if not real_blocks:
+        module.Transformer = lambda *_, **__: Fixed(dice.seq, dice.images, dice.width)
+    vit = module.VisionTransformer(18, 9, dice.width, 2, 2, dice.embed_dim)
+    return dice.randomise(vit), dice.normal("images", dice.images, 3, 18, 18) / 8
+
+
+def tiny_clip(module: Any, dice: Dice, real_blocks: bool = False) -> Any:
+    if not real_blocks:
+        module.Transformer = lambda *_, **__: Fixed(9, dice.texts, dice.width)
+    return dice.randomise(
+        module.CLIP(dice.embed_dim, 18, 1, 8, 9, dice.context, 49408, dice.width, 2, 2)
+    )
+
+
+def mlp(module: Any, dice: Dice) -> Outputs:
+    block = dice.randomise(module.ResidualAttentionBlock(dice.width, 2))
+    return {"the MLP's output": block.mlp(dice.normal("x", dice.seq, dice.images, dice.width))}
+
+
+def residual(module: Any, dice: Dice) -> Outputs:
+    mask = torch.full((dice.seq, dice.seq), -torch.inf).triu(1)
+    block = module.ResidualAttentionBlock(dice.width, 2, mask)
+    block.mlp.c_fc, block.mlp.c_proj = nn.Linear(dice.width, 20), nn.Linear(20, dice.width)
+    x = dice.normal("x", dice.seq, dice.images, dice.width).requires_grad_()
+    return with_gradient(dice, {"x": dice.randomise(block)(x * 1)}, [x, *block.parameters()])
+
+
+def vit_tokens(module: Any, dice: Dice) -> Outputs:
+    vit, images = tiny_vit(module, dice)
+    learned = [vit.class_embedding, vit.positional_embedding, vit.conv1.weight]
+    return with_gradient(dice, {"x": input_to(vit.ln_pre, lambda: vit(images))}, learned)
+
+
+def vit_output(module: Any, dice: Dice) -> Outputs:
+    vit, images = tiny_vit(module, dice)
+    learned = [vit.transformer.output, vit.ln_post.weight, vit.proj]
+    return with_gradient(dice, {"x": vit(images)}, learned)
+
+
+def whole_vit(module: Any, dice: Dice) -> Outputs:
+    vit, images = tiny_vit(module, dice, real_blocks=True)
+    return {"the output": vit(images)}
+
+
+def text_positions(module: Any, dice: Dice) -> Outputs:
+    clip = tiny_clip(module, dice)
+    x = input_to(clip.transformer, lambda: clip.encode_text(dice.token_ids()))
+    learned = [clip.positional_embedding, clip.token_embedding.weight]
+    return with_gradient(dice, {"the Transformer's input": x}, learned)
+
+
+def text_output(module: Any, dice: Dice) -> Outputs:
+    clip = tiny_clip(module, dice)
+    learned = [clip.transformer.output, clip.text_projection]
+    return with_gradient(dice, {"x": clip.encode_text(dice.token_ids())}, learned)
+
+
+def logits(module: Any, dice: Dice) -> Outputs:
+    clip = tiny_clip(module, dice)
+    images = dice.normal("images", dice.images, dice.embed_dim).requires_grad_()
+    texts = dice.normal("texts", dice.texts, dice.embed_dim).requires_grad_()
+    clip.encode_image, clip.encode_text = lambda _: images * 1, lambda _: texts * 1
+    clip.logit_scale.data = 1.5 + dice.normal("scale").tanh() / 2
+    per_image, per_text = clip(torch.zeros(dice.images, 3, 18, 18), dice.token_ids())
+    outputs = {"logits_per_image": per_image, "logits_per_text": per_text}
+    return with_gradient(dice, outputs, [images, texts, clip.logit_scale])
+
+
+def whole_clip(module: Any, dice: Dice) -> Outputs:
+    clip = tiny_clip(module, dice, real_blocks=True)
+    images = dice.normal("images", dice.images, 3, 18, 18) / 8
+    return {"logits_per_image": clip(images, dice.token_ids())[0]}
+
+
+def text_features(module: Any, dice: Dice) -> Outputs:
+    encoder = SimpleNamespace(texts=lambda texts: dice.normal("texts", len(texts), dice.embed_dim))
+    return {"features": module.encode_prompts(encoder, [["a prompt"] * dice.texts] * dice.classes)}
+
+
+def image_features(module: Any, dice: Dice) -> Outputs:
+    features = dice.normal("images", dice.images, dice.embed_dim)
+    encoder = SimpleNamespace(dataset=lambda dataset: (dataset, features))
+    return {"features": module.encode_images(encoder, None)[1]}
+
+
+def score(module: Any, dice: Dice) -> Outputs:
+    images = dice.unit("images", dice.images, dice.embed_dim)
+    classes = dice.unit("classes", dice.classes, dice.embed_dim)
+    return {"logits": module.score(images, classes, 4 + dice.normal("scale").tanh().item())}
+
+
+def predict(module: Any, dice: Dice) -> Outputs:
+    return {"predicted": module.predict(dice.normal("logits", 20, dice.classes))}
+
+
+def ensemble(module: Any, dice: Dice) -> Outputs:
+    features = dice.unit("prompts", dice.classes, dice.texts, dice.embed_dim)
+    return {"class_features": module.ensemble(features)}
+
+
+def softmax(module: Any, dice: Dice) -> Outputs:
+    shifts = torch.tensor([[0.0], [3.0], [512.0], [-512.0]])
+    return {"probabilities": module.stable_softmax(dice.normal("x", 4, dice.classes) + shifts)}
+
+
+def probe_loss(module: Any, dice: Dice) -> Outputs:
+    weight = dice.normal("weight", dice.classes, dice.embed_dim).requires_grad_()
+    bias = dice.normal("bias", dice.classes).requires_grad_()
+    features, labels = dice.normal("x", 20, dice.embed_dim), dice.labels("y", 20, dice.classes)
+    loss = module.probe_loss(
+        dice.normal("start", 20, dice.classes), features, labels, weight, bias, 0.03
+    )
+    return with_gradient(dice, {"loss": loss}, [weight, bias])
+
+
+def recall(module: Any, dice: Dice) -> Outputs:
+    scores = dice.normal("scores", 40, 23)
+    queries, items = dice.labels("queries", 40, dice.classes), torch.arange(23) % dice.classes
+    return {f"found at k={k}": module.found_in_top_k(scores, queries, items, k) for k in (1, 3, 5)}

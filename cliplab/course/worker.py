@@ -1,0 +1,31 @@
+"""The process in which one submission runs. It is never told the expected outputs."""
+
+import gc
+import json
+import sys
+from dataclasses import asdict
+from pathlib import Path
+
+
+def main(folder: Path) -> None:
+    """Read job.json, and write a file for each exercise as soon as it is done."""
+    gc.disable()
+    from cliplab.course import checks
+    from cliplab.course.exercises import EXERCISES
+
+    gc.freeze()
+    gc.enable()
+    job = json.loads((folder / "job.json").read_text(encoding="utf-8"))
+    for exercise in (EXERCISES[name] for name in job["exercises"]):
+        outcome = checks.attempt(exercise, job["sources"][exercise.file], job["seed"])
+        # The student's own check words the feedback. It has no say in the points.
+        feedback = outcome.error
+        if not feedback.startswith("TimeoutError"):
+            result = checks.check(exercise, job["sources"])
+            feedback = result.message and f"{result.status}: {result.message}"
+        report = json.dumps({"outcome": asdict(outcome), "feedback": feedback})
+        (folder / f"{exercise.name}.json").write_text(report, encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

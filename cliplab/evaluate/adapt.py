@@ -1,0 +1,119 @@
+"""Better answers from the unlabelled images themselves.
+
+Zero-shot CLIP judges each image alone. A whole data set tells more:
+
+1. CLIP favours some class names. If the classes are about equally common, evening
+   out the answers removes that bias.
+2. Images that look alike are usually of one class, so neighbours can vote.
+3. The surest images of a class show what it looks like, better than its name does.
+
+The constants were chosen on CIFAR-100's training images.
+"""
+
+import dataclasses
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from cliplab.console import note
+from cliplab.evaluate.predictions import Predictions
+
+FEWEST_PER_CLASS = 8  # with fewer, most of an image's neighbours are of other classes
+NEIGHBOURS = 15
+MOST_CANDIDATES = 20_000  # for neighbours; beyond that, time would grow with the square
+FIRST_VOTE, SECOND_VOTE, APPEARANCE = 1.3, 0.35, 0.22  # weights beside the zero-shot logits
+
+
+def adapt(zero_shot: Predictions) -> Predictions:
+    """The same images, classified again. Their labels are not looked at."""
+    logits = adapted_logits(zero_shot.features, zero_shot.logits)
+    return dataclasses.replace(zero_shot, logits=logits, predicted=logits.argmax(dim=1))
+
+
+def adapted_logits(features: Tensor, logits: Tensor) -> Tensor:
+    """Better logits [images, classes], from unit features and their zero-shot logits."""
+    per_class = len(features) / logits.shape[1]
+    if per_class < FEWEST_PER_CLASS:
+        note(f"Adapting needs {FEWEST_PER_CLASS} images per class or more, so nothing changes.")
+        return logits
+    trust = 1.1 * per_class / (per_class + 10)
+    centred = features - features.mean(dim=0)
+    neighbours = nearest(centred @ whitening(centred, 1.5), min(NEIGHBOURS, int(per_class / 2)))
+    evenness = choose_evenness(logits, neighbours)
+
+    votes = trust * (neighbours_mean(balance(logits, evenness), neighbours) + 0.01).log()
+    voted = balance(logits + FIRST_VOTE * votes, evenness)
+    looks = trust * appearance(centred, voted)
+    return balance(logits + SECOND_VOTE * votes + APPEARANCE * looks, evenness)
+
+
+def whitening(centred: Tensor, shrinkage: float) -> Tensor:
+    """The matrix that evens out the spread of the features in all directions.
+
+    `shrinkage` keeps it from blowing up directions that hold only noise.
+    """
+    spread, directions = torch.linalg.eigh(centred.T @ centred / len(centred))
+    return directions / (spread.clamp(min=0) + shrinkage * spread.mean() + 1e-12).sqrt()
+
+
+def nearest(features: Tensor, count: int) -> Tensor:
+    """The rows of each image's nearest other images. [images, count]."""
+    features = F.normalize(features)
+    pool = torch.randperm(len(features), generator=torch.Generator().manual_seed(0))
+    pool = pool[:MOST_CANDIDATES]
+    candidates = features[pool].T
+    found = []
+    for rows in torch.arange(len(features)).split(500):
+        cosines = (features[rows] @ candidates).masked_fill_(rows[:, None] == pool, -2)
+        found.append(pool[cosines.topk(count, dim=1).indices])
+    return torch.cat(found)
+
+
+def neighbours_mean(logits: Tensor, neighbours: Tensor) -> Tensor:
+    """The mean probabilities of each image's neighbours. [images, classes]."""
+    return F.embedding_bag(neighbours, logits.softmax(dim=1), mode="mean")
+
+
+def balance(logits: Tensor, evenness: float) -> Tensor:
+    """The logits with a bias per class (Sinkhorn). At evenness 1, all get an equal share."""
+    bias = torch.zeros(logits.shape[1])
+    for _ in range(30 if evenness else 0):
+        share = (logits + bias).softmax(dim=1).mean(dim=0) * len(bias)  # 1 is an equal share
+        bias = evenness * (bias - share.clamp(min=1e-9).log())
+    return logits + bias
+
+
+def choose_evenness(logits: Tensor, neighbours: Tensor) -> float:
+    """The most balancing that still lets neighbours agree.
+
+    If the classes are really skewed, balancing splits the common ones between
+    several names. Neighbours then disagree, which shows without any label.
+    """
+    agreement = {}
+    for evenness in (0.0, 0.3, 0.5, 0.7, 0.85, 1.0):
+        balanced = balance(logits, evenness)
+        agreement[evenness] = (
+            balanced.softmax(dim=1) * neighbours_mean(balanced, neighbours)
+        ).sum()
+    return max(e for e, score in agreement.items() if score >= 0.98 * max(agreement.values()))
+
+
+def appearance(centred: Tensor, logits: Tensor) -> Tensor:
+    """How far each image lies towards each class's surest images. [images, classes].
+
+    This is linear discriminant analysis: directions count for less if images of
+    one class differ along them.
+    """
+    probabilities = logits.softmax(dim=1)
+    sizes = probabilities.sum(dim=0)  # [classes]
+    rank = logits.log_softmax(dim=1).argsort(dim=0, descending=True).argsort(dim=0)
+    weights = probabilities * (rank < 1.5 * sizes)
+    means = weights.T @ centred / (weights.sum(dim=0)[:, None] + 1e-9)  # [classes, embed_dim]
+
+    matrix = whitening(centred - means[logits.argmax(dim=1)], 0.5)
+    means = means @ matrix
+    typical_length = means.norm(dim=1) @ sizes / sizes.sum()
+    # A class with hardly any images has no appearance to go by.
+    lengths = typical_length * sizes / (sizes + 3)
+    return centred @ matrix @ (F.normalize(means) * lengths[:, None]).T

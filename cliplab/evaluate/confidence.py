@@ -1,0 +1,77 @@
+"""Probabilities, and whether they can be believed.
+
+A classifier is calibrated if, of the answers that it gives 80%, 80% are right.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from cliplab.errors import InputError
+
+
+@dataclass(frozen=True)
+class Bin:
+    """The answers whose confidence lies in one narrow range."""
+
+    count: int
+    confidence: float  # their mean, from 0 to 1
+    accuracy: float  # the share that is right, from 0 to 1
+
+
+def stable_softmax(logits: Tensor) -> Tensor:
+    """Probabilities along the last axis, for logits of any size."""
+    # Exercise softmax: Set probabilities to exp(logits), scaled so that each row sums
+    # to 1. Logits of 500 or -500 must work. Do without PyTorch's own softmax.
+    weights = (logits - logits.amax(dim=-1, keepdim=True)).exp()
+    probabilities = weights / weights.sum(dim=-1, keepdim=True)
+    # End of exercise.
+    return probabilities
+
+
+def zero_shot_confidence(sims: Sequence[float] | Tensor, tau: float) -> tuple[int, float]:
+    """The index of the best similarity, and its probability at the temperature tau.
+
+    A tie goes to the smallest index. The probability is rounded to 4 decimals.
+    """
+    values = torch.as_tensor(sims, dtype=torch.float64, device="cpu").detach()
+    if values.ndim != 1 or len(values) == 0 or not values.isfinite().all():
+        raise InputError("sims must be one list of finite numbers, and not empty.")
+    if not 0 < tau < math.inf:
+        raise InputError(f"tau must be a finite number above 0, and is {tau}.")
+    index = int(values.argmax())
+    # A tiny tau could overflow the division, unless nothing is above 0.
+    probabilities = stable_softmax((values - values[index]) / tau)
+    return index, round(probabilities[index].item(), 4)
+
+
+def reliability(confidence: Tensor, correct: Tensor, bins: int = 15) -> list[Bin]:
+    """The answers, sorted into equal ranges of confidence. Empty ranges are left out."""
+    place = ((confidence * bins).ceil() - 1).clamp(0, bins - 1)
+    members = [place == i for i in place.unique()]
+    return [
+        Bin(int(rows.sum()), confidence[rows].mean().item(), correct[rows].float().mean().item())
+        for rows in members
+    ]
+
+
+def calibration_error(confidence: Tensor, correct: Tensor) -> float:
+    """The expected calibration error: the mean gap between confidence and accuracy, 0 to 1."""
+    bins = reliability(confidence, correct)
+    return sum(b.count * abs(b.confidence - b.accuracy) for b in bins) / len(confidence)
+
+
+def fit_temperature(logits: Tensor, labels: Tensor) -> float:
+    """The divisor of the logits, from 0.1 to 10, that gives the labels the most probability."""
+    low, high = 0.1, 10.0
+    for _ in range(30):  # the loss has one valley, so drop its higher third each time
+        left, right = low + (high - low) / 3, high - (high - low) / 3
+        if F.cross_entropy(logits / left, labels) < F.cross_entropy(logits / right, labels):
+            high = right
+        else:
+            low = left
+    return (low + high) / 2

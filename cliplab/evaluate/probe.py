@@ -1,0 +1,122 @@
+"""The linear probe: logistic regression on frozen image features.
+
+It starts from the zero-shot classifier and learns a correction, so a few images
+per class already help. How far to trust the class names is learned as well.
+"""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from cliplab.data.datasets import Dataset, balanced_order, hold_out
+from cliplab.evaluate.adapt import whitening
+from cliplab.evaluate.minimise import minimise
+from cliplab.evaluate.predictions import Predictions
+
+# Tried from the strongest down, and divided by the number of training images.
+PENALTIES = (1000, 300, 100, 30, 10, 3, 1, 0.3, 0.1)
+USUAL_PENALTY = 100  # when there are too few images to hold any out
+NAME_SCALE = 50  # of the zero-shot cosines, before it is learned
+
+
+@dataclass(frozen=True)
+class Probe:
+    """A linear classifier of image features that have length 1."""
+
+    weight: Tensor  # [classes, embed_dim]
+    bias: Tensor  # [classes]
+    penalty: float
+
+    def logits(self, features: Tensor) -> Tensor:
+        return F.linear(features, self.weight, self.bias)
+
+    def predictions(self, dataset: Dataset, features: Tensor) -> Predictions:
+        logits = self.logits(features)
+        return Predictions(dataset, features, logits, logits.argmax(dim=1))
+
+
+def probe_loss(
+    start: Tensor, features: Tensor, labels: Tensor, weight: Tensor, bias: Tensor, strength: float
+) -> Tensor:
+    """One number to minimise.
+
+    start is [images, classes], the zero-shot logits. features is [images, embed_dim],
+    labels is [images], weight is [classes, embed_dim] and bias is [classes].
+    """
+    # Exercise probe_loss: The logits are start plus a linear layer, made of weight and
+    # bias, on the features. Set loss to their mean cross-entropy with the labels,
+    # plus strength times the sum of the squared weights.
+    logits = start + features @ weight.T + bias  # [images, classes]
+    loss = F.cross_entropy(logits, labels) + strength * weight.square().sum()
+    # End of exercise.
+    return loss
+
+
+class Fitter:
+    """Fits probes to one set of features. Each fit starts where the last one ended."""
+
+    def __init__(self, features: Tensor, class_features: Tensor):
+        self.mean = features.mean(dim=0)
+        centred = features - self.mean
+        # Whitened features need fewer steps, and one penalty suits all of their directions.
+        self.matrix = whitening(centred, 0.5)
+        whitened = centred @ self.matrix
+        spread = whitened.square().mean().sqrt().clamp(min=1e-6)
+        self.whitened, self.matrix = whitened / spread, self.matrix / spread
+        self.names = NAME_SCALE * class_features
+        self.start = centred @ self.names.T  # [images, classes]
+        self.values = torch.zeros(class_features.numel() + len(class_features) + 1)
+
+    def unpack(self, values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The weight, the bias, and the change to the trust in the names."""
+        weight, bias, trust = values.split([self.names.numel(), len(self.names), 1])
+        return weight.view_as(self.names), bias, trust
+
+    def fit(self, rows: list[int], labels: Tensor, penalty: float) -> Probe:
+        """The probe for these of the images."""
+        start, features, labels = self.start[rows], self.whitened[rows], labels[rows]
+
+        def loss_of(values: Tensor) -> Tensor:
+            weight, bias, trust = self.unpack(values)
+            loss = probe_loss(
+                (1 + trust) * start, features, labels, weight, bias, penalty / len(rows)
+            )
+            # These keep a handful of images from deciding the bias and the trust.
+            return loss + (bias.square().sum() + trust.square().sum()) / len(rows)
+
+        self.values = minimise(loss_of, self.values)
+        weight, bias, trust = self.unpack(self.values)
+        weight = weight @ self.matrix.T + (1 + trust) * self.names
+        return Probe(weight, bias - weight @ self.mean, penalty)
+
+
+def fit_probe(features: Tensor, labels: Tensor, class_features: Tensor, seed: int = 0) -> Probe:
+    """The probe for all of the images, with the penalty that suits a held-out fifth best."""
+    fitter = Fitter(features, class_features)
+    kept, held = hold_out(labels.tolist(), 0.2, seed)
+    best_penalty: float = USUAL_PENALTY
+    best_loss, best_values = torch.inf, fitter.values
+    for penalty in PENALTIES if held else ():
+        probe = fitter.fit(kept, labels, penalty)
+        loss = F.cross_entropy(probe.logits(features[held]), labels[held]).item()
+        if loss >= best_loss:
+            break
+        best_penalty, best_loss, best_values = penalty, loss, fitter.values
+    fitter.values = best_values
+    return fitter.fit(kept + held, labels, best_penalty)
+
+
+def few_shot_probes(
+    features: Tensor, labels: Tensor, class_features: Tensor, seed: int = 0
+) -> dict[int, Probe]:
+    """Probes for 1, 2, 4, 8 and 16 images per class, as far as every class has that many."""
+    counts = labels.unique(return_counts=True)[1]
+    order = balanced_order(labels.tolist(), seed)
+    probes = {}
+    for shots in (count for count in (1, 2, 4, 8, 16) if count <= counts.min()):
+        rows = order[: shots * len(counts)]
+        fitter = Fitter(features[rows], class_features)
+        probes[shots] = fitter.fit(list(range(len(rows))), labels[rows], USUAL_PENALTY)
+    return probes

@@ -1,0 +1,121 @@
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import settings
+from PIL import Image
+from safetensors.torch import save_file
+
+import cliplab
+from cliplab.commands import cli
+from cliplab.model import CLIP
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+DATA = os.environ.get("CLIPLAB_DATA")
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path_factory, monkeypatch):
+    """No test sees another's features, or the user's."""
+    folder = tmp_path_factory.mktemp("cache")
+    monkeypatch.setenv("CLIPLAB_CACHE", str(folder))
+    monkeypatch.delenv("CLIPLAB_DATA", raising=False)
+    yield folder
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+@pytest.fixture(scope="session")
+def data():
+    if not DATA or not Path(DATA, "flickr8k").is_dir():
+        pytest.skip("needs real data sets: see docs/architecture.md for CLIPLAB_DATA")
+    return Path(DATA).resolve()
+
+
+@pytest.fixture(scope="session")
+def real():
+    return cliplab.load("ViT-B/32")[0]
+
+
+def tiny_clip(seed=0):
+    torch.manual_seed(seed)
+    return CLIP(24, 32, 2, 64, 8, 77, 49408, 64, 1, 2).eval()
+
+
+@pytest.fixture
+def tiny():
+    return tiny_clip()
+
+
+@pytest.fixture(scope="session")
+def tiny_file(tmp_path_factory):
+    path = tmp_path_factory.mktemp("weights") / "tiny.safetensors"
+    save_file(tiny_clip().state_dict(), path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def photos():
+    return sorted((cliplab.ROOT / "photos").glob("*.jpg"))
+
+
+def noise(seed, size=(40, 30), colour=(128, 128, 128)):
+    """A picture of one colour under random noise."""
+    pixels = np.random.default_rng(seed).normal(colour, 25, (size[1], size[0], 3))
+    return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
+
+
+@pytest.fixture
+def class_folder(tmp_path):
+    """Three classes of ten images, with awkward names."""
+    colours = {"=red": (220, 30, 30), "gr<e>en & $co$": (30, 220, 30), "bleu_été": (30, 30, 220)}
+    for number, (name, colour) in enumerate(colours.items()):
+        (tmp_path / "classes" / name).mkdir(parents=True)
+        for i in range(10):
+            noise(10 * number + i, colour=colour).save(tmp_path / "classes" / name / f"{i}.png")
+    return tmp_path / "classes"
+
+
+@dataclass
+class Ran:
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def run(capsys, monkeypatch):
+    """`cliplab ...` in this process, which spares each test the import of PyTorch."""
+
+    def call(*arguments):
+        monkeypatch.setattr(sys, "argv", ["cliplab", *map(str, arguments)])
+        capsys.readouterr()
+        status, message = 0, ""
+        try:
+            cli.main()
+        except SystemExit as stop:
+            status, message = (1, stop.code) if isinstance(stop.code, str) else (stop.code, "")
+        out, err = capsys.readouterr()
+        return Ran(status, out, err + message)
+
+    return call
+
+
+def python(*arguments, cwd=cliplab.ROOT, **environment):
+    """Python in a process of its own."""
+    done = subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        cwd=cwd,
+        env={**os.environ, **environment},
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
+    return Ran(done.returncode, done.stdout, done.stderr)

@@ -1,0 +1,113 @@
+import struct
+import zlib
+
+import numpy as np
+import pytest
+from conftest import noise
+from PIL import Image
+
+from cliplab.data import images
+from cliplab.data.folders import find_files
+from cliplab.data.images import read_image
+from cliplab.data.preprocess import Preprocess
+from cliplab.errors import InputError
+
+WHITE = (255, 255, 255)
+T = Image.Transpose
+STORED_AS = {
+    2: T.FLIP_LEFT_RIGHT, 3: T.ROTATE_180, 4: T.FLIP_TOP_BOTTOM, 5: T.TRANSPOSE,
+    6: T.ROTATE_90, 7: T.TRANSVERSE, 8: T.ROTATE_270,
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("huge", [False, True])
+@pytest.mark.parametrize("suffix", ["png", "tiff", "webp"])
+@pytest.mark.parametrize("orientation", STORED_AS)
+def test_exif_rotation(tmp_path, monkeypatch, orientation, suffix, huge):
+    if huge:
+        monkeypatch.setattr(images, "HUGE_PIXELS", 100)
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    path = tmp_path / f"photo.{suffix}"
+    noise(0).transpose(STORED_AS[orientation]).save(path, exif=exif, lossless=True)
+    assert read_image(path).tobytes() == noise(0).tobytes()
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "LA", "P"])
+def test_transparency_becomes_white(tmp_path, mode):
+    picture = Image.new("RGBA", (8, 8), (0, 0, 0, 0))
+    picture.putpixel((4, 4), (0, 0, 0, 255))
+    picture.convert(mode).save(tmp_path / "shape.png")
+    shown = read_image(tmp_path / "shape.png")
+    assert (shown.getpixel((0, 0)), shown.getpixel((4, 4))) == (WHITE, (0, 0, 0))
+
+
+@pytest.mark.parametrize("suffix", ["png", "tiff", "pgm"])
+def test_16_bit_grey_is_scaled(tmp_path, suffix):
+    Image.fromarray(np.array([[0, 128 * 257, 65535]], np.uint16)).save(tmp_path / f"deep.{suffix}")
+    assert np.asarray(read_image(tmp_path / f"deep.{suffix}"))[0, :, 0].tolist() == [0, 128, 255]
+
+
+@pytest.mark.parametrize("suffix", ["heic", "avif", "webp", "gif", "bmp", "jpg"])
+def test_formats(tmp_path, suffix):
+    Image.new("RGB", (64, 48), (200, 40, 90)).save(tmp_path / f"plain.{suffix}")
+    assert (
+        np.abs(np.asarray(read_image(tmp_path / f"plain.{suffix}"), int) - (200, 40, 90)).max() < 6
+    )
+
+
+def test_every_sample_file(data):
+    folder = data / "image_formats"
+    shown = {p.name: read_image(p) for p in find_files(folder) if p.name != "LICENSE"}
+    assert len(shown) > 40
+    assert {picture.mode for picture in shown.values()} == {"RGB"}
+    for name, picture in shown.items():
+        if name.startswith(("tb", "tp1")):  # PngSuite's transparent backgrounds
+            assert picture.getpixel((0, 0)) == WHITE, name
+        if name.startswith("Landscape"):
+            difference = np.asarray(picture, float) - np.asarray(shown["Landscape_1.jpg"])
+            assert np.abs(difference).mean() < 5, name
+
+
+@pytest.mark.parametrize(
+    ("cut", "cause"),
+    [(slice(0), "empty"), (slice(3000), "cut off"), (slice(9, 99), "not an image")],
+)
+def test_broken_files_are_named(tmp_path, photos, cut, cause):
+    (tmp_path / "bad.jpg").write_bytes(photos[0].read_bytes()[cut])
+    with pytest.raises(InputError, match=f"bad.jpg.*{cause}"):
+        read_image(tmp_path / "bad.jpg")
+
+
+@pytest.mark.parametrize("side", [16_000, 60_000])
+def test_too_many_pixels_are_refused_from_the_header(tmp_path, side):
+    path = tmp_path / "vast.png"
+    noise(0).save(path)
+    content = bytearray(path.read_bytes())
+    content[16:24] = struct.pack(">II", side, side)
+    content[29:33] = struct.pack(">I", zlib.crc32(content[12:29]))
+    path.write_bytes(content)
+    with pytest.raises(InputError, match="250 megapixels"):
+        read_image(path)
+
+
+def test_a_huge_picture_is_shrunk_faithfully(tmp_path, photos, monkeypatch):
+    Image.open(photos[1]).resize((3100, 2100)).save(tmp_path / "big.bmp")
+    whole = Preprocess(224)(tmp_path / "big.bmp")
+    monkeypatch.setattr(images, "HUGE_PIXELS", 10**6)
+    assert read_image(tmp_path / "big.bmp").size == (1550, 1050)
+    assert (Preprocess(224)(tmp_path / "big.bmp") - whole).abs().mean() < 0.005
+
+
+def test_a_very_long_picture_gives_its_middle():
+    strip = Image.new("RGB", (3_000_000, 2), "black")
+    strip.paste("white", (1_499_990, 0, 1_500_010, 2))
+    assert Preprocess(224)(strip).equal(Preprocess(224)(Image.new("RGB", (9, 9), "white")))
+
+
+def test_folders_are_searched_once_without_hidden_files(tmp_path):
+    (tmp_path / "sub").mkdir()
+    for name in ("b.jpg", "sub/a.jpg", ".DS_Store", "sub/Thumbs.db"):
+        (tmp_path / name).touch()
+    (tmp_path / "sub/loop").symlink_to(tmp_path)
+    assert find_files(tmp_path) == [tmp_path / "b.jpg", tmp_path / "sub/a.jpg"]
