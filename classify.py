@@ -7,10 +7,14 @@ highest cosine with the image.
 """
 
 import argparse
+import gc
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+
+if __name__ == "__main__":
+    gc.disable()  # until main(): importing PyTorch makes a million objects and no garbage
 
 import torch.nn.functional as F
 from torch import Tensor

@@ -63,7 +63,8 @@ def balanced_order(labels: Sequence[int], seed: int) -> list[int]:
 def hold_out(labels: Sequence[int], share: float, seed: int) -> tuple[list[int], list[int]]:
     """The rows to keep, and that share of each class to hold out. A lone image is kept."""
     quota = {label: max(n > 1, round(share * n)) for label, n in Counter(labels).items()}
-    kept, held = [], []
+    kept: list[int] = []
+    held: list[int] = []
     for row in balanced_order(labels, seed):
         quota[labels[row]] -= 1
         (held if quota[labels[row]] >= 0 else kept).append(row)

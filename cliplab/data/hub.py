@@ -24,12 +24,14 @@ class HubFile:
         if folder and (folder / self.place).is_file():
             return folder / self.place
 
-        from huggingface_hub import try_to_load_from_cache
+        # The cache's documented layout. Importing the hub's client takes 0.2 s.
+        from huggingface_hub.constants import HF_HUB_CACHE
 
-        cached = try_to_load_from_cache(
-            self.repository, self.filename, revision=self.revision, repo_type=self.kind
-        )
-        return Path(cached) if isinstance(cached, str) else None
+        home = Path(HF_HUB_CACHE, f"{self.kind}s--{self.repository.replace('/', '--')}")
+        branch = home / "refs" / self.revision
+        commit = branch.read_text() if branch.is_file() else self.revision
+        cached = home / "snapshots" / commit / self.filename
+        return cached if cached.is_file() else None
 
     def download(self) -> Path:
         """A new copy in Hugging Face's cache, which keeps only whole files."""

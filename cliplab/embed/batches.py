@@ -24,6 +24,11 @@ GPU_BATCH = 128
 WORTH_A_SHORTCUT = 48  # inputs; with fewer, checking a shortcut costs more than it saves
 
 
+def evaluating(model: CLIP) -> CLIP:
+    """The model, or a twin of it if any part is in training mode."""
+    return shortcuts.twin(model) if any(part.training for part in model.modules()) else model
+
+
 def agrees(shortcut: Callable[[], Tower], plain: Tower, sample: Tensor) -> Tower | None:
     """The shortcut, if it gives the plain tower's features for the sample."""
     with torch.inference_mode():
@@ -38,7 +43,7 @@ def agrees(shortcut: Callable[[], Tower], plain: Tower, sample: Tensor) -> Tower
 
 def exact_image_tower(model: CLIP, count: int) -> Tower:
     """The quickest way to get the model's own features for `count` images."""
-    plain = shortcuts.twin(model).encode_image
+    plain = evaluating(model).encode_image
     if count < WORTH_A_SHORTCUT or not isinstance(model.visual, VisionTransformer):
         return plain
     size = model.visual.input_resolution
@@ -109,7 +114,7 @@ def text_batches(model: CLIP, texts: Sequence[tuple[int, ...]]) -> Iterator[Batc
         ids = [[*texts[i], *[0] * (model.context_length - len(texts[i]))] for i in rows]
         return torch.tensor(ids, device=device)
 
-    plain = shortcuts.twin(model).encode_text
+    plain = evaluating(model).encode_text
     by_length = sorted(range(len(texts)), key=lambda i: len(texts[i]))
     shortcut = None
     if len(texts) >= WORTH_A_SHORTCUT and device.type == "cpu":

@@ -65,6 +65,6 @@ def content_digest(image: ImageSource) -> bytes | None:
         with open(image, "rb") as file:
             Image.open(file, formats=FORMATS)  # a video among the photos is not worth reading
             file.seek(0)
-            return hashlib.file_digest(file, xxhash.xxh3_128).digest()  # type: ignore[arg-type]
+            return hashlib.file_digest(file, xxhash.xxh3_128).digest()
     except Exception:  # read_image will name the cause
         return None

@@ -75,7 +75,7 @@ class SharedPrefixes(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         seq, batch, _width = x.shape
         nodes: dict[tuple[int, int], int] = {}  # (parent, token) -> node
-        places = []  # where in x each node first stands
+        places: list[int] = []  # where in x each node first stands
         node_at = [[0] * batch for _ in range(seq)]
         ends = []
         for row, text in enumerate(self.texts):

@@ -1,7 +1,7 @@
 """The linear probe: logistic regression on frozen image features.
 
 It starts from the zero-shot classifier and learns a correction, so a few images
-per class already help. How far to trust the class names is learned as well.
+per class already help.
 """
 
 from dataclasses import dataclass
@@ -12,13 +12,15 @@ from torch import Tensor
 
 from cliplab.data.datasets import Dataset, balanced_order, hold_out
 from cliplab.evaluate.adapt import whitening
+from cliplab.evaluate.confidence import fit_temperature
 from cliplab.evaluate.minimise import minimise
 from cliplab.evaluate.predictions import Predictions
 
 # Tried from the strongest down, and divided by the number of training images.
-PENALTIES = (1000, 300, 100, 30, 10, 3, 1, 0.3, 0.1)
-USUAL_PENALTY = 100  # when there are too few images to hold any out
-NAME_SCALE = 50  # of the zero-shot cosines, before it is learned
+PENALTIES = (300, 100, 30, 10, 3, 1, 0.3, 0.1)
+FEWEST_HELD_OUT = 50  # fewer images would choose by chance
+USUAL_PENALTY = 100
+NAME_SCALE = 50  # half of CLIP's own scale, which leaves the images room to overrule the names
 
 
 @dataclass(frozen=True)
@@ -67,28 +69,25 @@ class Fitter:
         self.whitened, self.matrix = whitened / spread, self.matrix / spread
         self.names = NAME_SCALE * class_features
         self.start = centred @ self.names.T  # [images, classes]
-        self.values = torch.zeros(class_features.numel() + len(class_features) + 1)
+        self.values = torch.zeros(class_features.numel() + len(class_features))
 
-    def unpack(self, values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The weight, the bias, and the change to the trust in the names."""
-        weight, bias, trust = values.split([self.names.numel(), len(self.names), 1])
-        return weight.view_as(self.names), bias, trust
+    def unpack(self, values: Tensor) -> tuple[Tensor, Tensor]:
+        """The weight and the bias, from the one vector that is optimised."""
+        weight, bias = values.split([self.names.numel(), len(self.names)])
+        return weight.view_as(self.names), bias
 
     def fit(self, rows: list[int], labels: Tensor, penalty: float) -> Probe:
         """The probe for these of the images."""
-        start, features, labels = self.start[rows], self.whitened[rows], labels[rows]
+        examples = (self.start[rows], self.whitened[rows], labels[rows])
 
         def loss_of(values: Tensor) -> Tensor:
-            weight, bias, trust = self.unpack(values)
-            loss = probe_loss(
-                (1 + trust) * start, features, labels, weight, bias, penalty / len(rows)
-            )
-            # These keep a handful of images from deciding the bias and the trust.
-            return loss + (bias.square().sum() + trust.square().sum()) / len(rows)
+            weight, bias = self.unpack(values)
+            loss = probe_loss(*examples, weight, bias, penalty / len(rows))
+            return loss + bias.square().sum() / len(rows)  # or a rare class's bias runs away
 
         self.values = minimise(loss_of, self.values)
-        weight, bias, trust = self.unpack(self.values)
-        weight = weight @ self.matrix.T + (1 + trust) * self.names
+        weight, bias = self.unpack(self.values)
+        weight = weight @ self.matrix.T + self.names
         return Probe(weight, bias - weight @ self.mean, penalty)
 
 
@@ -97,15 +96,19 @@ def fit_probe(features: Tensor, labels: Tensor, class_features: Tensor, seed: in
     fitter = Fitter(features, class_features)
     kept, held = hold_out(labels.tolist(), 0.2, seed)
     best_penalty: float = USUAL_PENALTY
-    best_loss, best_values = torch.inf, fitter.values
-    for penalty in PENALTIES if held else ():
-        probe = fitter.fit(kept, labels, penalty)
-        loss = F.cross_entropy(probe.logits(features[held]), labels[held]).item()
+    best_loss, best_temperature, best_values = torch.inf, 1.0, fitter.values
+    for penalty in PENALTIES if len(held) >= FEWEST_HELD_OUT else ():
+        logits = fitter.fit(kept, labels, penalty).logits(features[held])
+        # A strong penalty makes a probe timid. A temperature cures that, so it must not count.
+        temperature = fit_temperature(logits, labels[held])
+        loss = F.cross_entropy(logits / temperature, labels[held]).item()
         if loss >= best_loss:
             break
-        best_penalty, best_loss, best_values = penalty, loss, fitter.values
+        best_penalty, best_loss, best_temperature = penalty, loss, temperature
+        best_values = fitter.values
     fitter.values = best_values
-    return fitter.fit(kept + held, labels, best_penalty)
+    probe = fitter.fit(kept + held, labels, best_penalty)
+    return Probe(probe.weight / best_temperature, probe.bias / best_temperature, best_penalty)
 
 
 def few_shot_probes(

@@ -1,0 +1,79 @@
+"""Timing a call, or a whole process with its peak memory."""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from PIL import Image, ImageChops
+
+from cliplab import ROOT
+
+T = TypeVar("T")
+CLIPLAB = ("-c", "from cliplab.commands.cli import main; main()")
+
+# A child inherits its parent's peak memory, so a small process stands between them.
+MEASURE = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+status = subprocess.run(sys.argv[1:]).returncode
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+sys.exit(status)
+"""
+
+
+@dataclass(frozen=True)
+class Run:
+    seconds: float
+    megabytes: float
+    output: str
+
+    def __str__(self) -> str:
+        return f"{self.seconds:.2f} s, {self.megabytes:.0f} MB"
+
+
+def timed(call: Callable[..., T], *arguments: object) -> tuple[float, T]:
+    start = time.perf_counter()
+    result = call(*arguments)
+    return time.perf_counter() - start, result
+
+
+def process(*arguments: object, cache: Path | None = None, repeats: int = 1) -> Run:
+    """The median run of `python ARGUMENTS`, offline. Without `cache`, each has an empty one."""
+    runs = []
+    for _ in range(repeats):
+        with tempfile.TemporaryDirectory() as empty:
+            environment = {
+                **os.environ,
+                "CLIPLAB_CACHE": str(cache or empty),
+                "HF_HUB_OFFLINE": "1",
+            }
+            command = [sys.executable, "-c", MEASURE, sys.executable, *map(str, arguments)]
+            done = subprocess.run(
+                command, cwd=ROOT, env=environment, capture_output=True, text=True
+            )
+        if done.returncode:
+            sys.exit(done.stderr)
+        output, _, last = done.stdout.rstrip().rpartition("\n")
+        seconds, peak = map(float, last.split())
+        runs.append(Run(seconds, peak / (1e6 if sys.platform == "darwin" else 1e6 / 1024), output))
+    median = statistics.median_low(run.seconds for run in runs)
+    return next(run for run in runs if run.seconds == median)
+
+
+def write_large_jpegs(folder: Path, count: int) -> list[Path]:
+    """Different 12-megapixel files of about a phone's size: enlarged photos with sensor noise."""
+    folder.mkdir()
+    grain = Image.effect_noise((4000, 3000), 5).convert("RGB")
+    photos = [Image.open(path).resize(grain.size) for path in sorted(ROOT.glob("photos/*.jpg"))]
+    photos = [ImageChops.add(photo, grain, offset=-128) for photo in photos]
+    paths = [folder / f"{i:03}.jpg" for i in range(count)]
+    for i, path in enumerate(paths):
+        ImageChops.offset(photos[i % len(photos)], 8 * i, 0).save(path, quality=90)
+    return paths
