@@ -64,9 +64,7 @@ def probe(_folder: Path) -> None:
     for options in ({}, {"C": 0.316, "max_iter": 1000}):
         with warnings.catch_warnings(action="ignore"):
             seconds, theirs = timed(LogisticRegression(**options).fit, x.numpy(), train.labels)
-        print(
-            f"{theirs}: {seconds:.2f} s, top-1 {100 * theirs.score(x_test.numpy(), test.labels):.2f}"
-        )
+        print(f"{theirs}: {seconds:.2f} s, top-1 {theirs.score(x_test.numpy(), test.labels):.2%}")
 
 
 def adapt(_folder: Path) -> None:

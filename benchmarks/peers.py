@@ -76,6 +76,8 @@ def load_peer(name: str, source: str) -> Peer:
 def main(job: str, name: str, source: str, batch: str, task_file: str) -> None:
     """A whole process that prints the best label of each image, or the accuracy."""
     task = json.loads(Path(task_file).read_text(encoding="utf-8"))
+    if name == "open_clip":  # it imports transformers if it can, which would cost it seconds
+        sys.modules["transformers"] = None  # type: ignore[assignment]
     peer = load_peer(name, source)
     images = task["images"]
     if job == "eval":

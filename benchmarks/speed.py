@@ -34,7 +34,7 @@ class Benchmark:
         self.name, self.folder = name, folder
         self.model = cliplab.load(name)[0]
         self.dataset = load_dataset("cifar100")
-        self.batch = dict.fromkeys(PEERS, 16)  # `images` finds the best
+        self.batch = {"open_clip": 8, "transformers": 32}  # unless `images` finds better
         convert(self.model, folder / "converted")
         cliplab.Encoder(self.model, fast=True, cache=False).images(self.dataset.images[:1])
 
@@ -55,7 +55,9 @@ class Benchmark:
             label = f"{name}, batch {self.batch[name]}"
             results[label] = timed(peer.images, files, self.batch[name])
         for label, fast in (("cliplab", False), ("cliplab --fast", True)):
-            results[label] = timed(cliplab.Encoder(self.model, fast, cache=False).images, files)
+            encoder = cliplab.Encoder(self.model, fast, cache=False)
+            encoder.images(files[:2])
+            results[label] = timed(encoder.images, files)
         report_rates("Images per second", results)
 
     def texts(self) -> None:

@@ -15,17 +15,26 @@ if not (ROOT / "tokenizer.py").exists():
     __path__.append(str(ROOT))
 
 if TYPE_CHECKING:
-    from cliplab.clip_loader import available_models, load
+    from cliplab.clip_loader import available_models, load, save
     from cliplab.embed.encoder import Encoder
     from cliplab.evaluate.confidence import zero_shot_confidence
     from cliplab.tokenizer import tokenize
 
-__all__ = ["ROOT", "Encoder", "available_models", "load", "tokenize", "zero_shot_confidence"]
+__all__ = [
+    "ROOT",
+    "Encoder",
+    "available_models",
+    "load",
+    "save",
+    "tokenize",
+    "zero_shot_confidence",
+]
 
 _HOMES = {
     "Encoder": "embed.encoder",
     "available_models": "clip_loader",
     "load": "clip_loader",
+    "save": "clip_loader",
     "tokenize": "tokenizer",
     "zero_shot_confidence": "evaluate.confidence",
 }

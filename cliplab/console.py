@@ -11,9 +11,8 @@ def note(message: str) -> None:
     tqdm.write(message, file=sys.stderr)
 
 
-def progress(description: str, total: int, unit: str) -> "tqdm[Any]":
+def progress(name: str, total: int, unit: str, show: bool = True) -> "tqdm[Any]":
     """A progress bar that appears only if the work takes over a second."""
     interval = 0.2 if sys.stderr.isatty() else 10  # spare a log file
-    return tqdm(
-        desc=description, total=total, unit=unit, delay=1, leave=False, mininterval=interval
-    )
+    timing: dict[str, Any] = {"delay": 1, "mininterval": interval}
+    return tqdm(desc=name, total=total, unit=unit, leave=False, disable=not show, **timing)

@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import save_file
 
 import cliplab
-from cliplab import clip_loader
+from cliplab.data import checkpoints
 from cliplab.errors import InputError
 
 
@@ -76,7 +76,7 @@ def test_torchscript_opens_only_by_its_hash(tiny, tmp_path, monkeypatch):
     with pytest.raises(InputError, match="not one of OpenAI's"):
         cliplab.load(path)
     monkeypatch.setattr(
-        clip_loader, "OPENAI_SHA256", {hashlib.sha256(path.read_bytes()).hexdigest()}
+        checkpoints, "OPENAI_SHA256", {hashlib.sha256(path.read_bytes()).hexdigest()}
     )
     assert same_weights(tiny, cliplab.load(path)[0])
 

@@ -20,7 +20,8 @@ LAYERS = [
     {"clip_loader"},
     {"embed"},
     {"evaluate"},
-    {"commands", "course", "classify", "eval_cifar100", "test", "__init__"},
+    {"train"},
+    {"commands", "course", "classify", "eval_cifar100", "test", "__init__", "__main__"},
 ]
 
 

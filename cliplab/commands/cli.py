@@ -14,6 +14,8 @@ COMMANDS = {
     "eval": ("eval_cifar100", "zero-shot accuracy, with error analysis"),
     "probe": ("commands.probe", "fit a linear classifier on image features"),
     "retrieve": ("commands.retrieve", "recall at K on images with captions"),
+    "train": ("commands.train", "train or fine-tune CLIP on images with captions"),
+    "train-vit": ("commands.train_vit", "train or evaluate a supervised ViT"),
     "handout": ("commands.handout", "write the students' project, with TODOs"),
     "grade": ("commands.grade", "grade a class's submissions"),
     "download": ("commands.download", "fetch weights and data for use offline"),

@@ -72,7 +72,7 @@ def run(zero_shot: ZeroShot, doc: str | None) -> None:
     if args.out:
         check_new_folder(args.out)
     if args.calibrate:
-        train, test = load_train_and_test(args.dataset, args.data_dir, args.seed)
+        train, test = load_train_and_test(args.dataset, args.data_dir)
     else:
         test = load_dataset(args.dataset, "test", args.data_dir)
     test = test.sample(args.num_samples, args.seed)

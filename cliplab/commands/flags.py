@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
@@ -43,21 +44,39 @@ def path(text: str) -> Path:
     return Path(text).expanduser()
 
 
-def add_model_flags(parser: Parser) -> None:
-    """For every command that runs a model."""
+def number(low: float, high: float) -> Callable[[str], float]:
+    """A flag's type."""
+
+    def parse(text: str) -> float:
+        with suppress(ValueError):
+            if low <= float(text) <= high:
+                return float(text)
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number from {low} to {high}")
+
+    return parse
+
+
+def add_run_flags(parser: Parser) -> None:
+    """For every command that runs a network."""
     add = parser.add_argument
-    add("--model", default="ViT-B/32", help="ViT-B/32 (default), ViT-B/16, ViT-L/14, RN50, a file")
     add("--device", default="cpu", help="cpu (default), cuda or mps")
-    add("--fast", action="store_true", help="about twice the images per second, nearly exact")
     add("--data_dir", type=path, help="a folder from `cliplab download` (or set CLIPLAB_DATA)")
     add("--json", action="store_true", help="print one JSON document")
+
+
+def add_model_flags(parser: Parser) -> None:
+    """For every command that runs a CLIP."""
+    add = parser.add_argument
+    add("--model", default="ViT-B/32", help="ViT-B/32 (default), ViT-B/16, ViT-L/14, RN50, a file")
+    add("--fast", action="store_true", help="about twice the images per second, nearly exact")
+    add_run_flags(parser)
 
 
 def add_sample_flags(parser: Parser) -> None:
     """For every command that measures on a data set."""
     add = parser.add_argument
     add("--num_samples", type=positive, help="test on this many images (default: all)")
-    add("--seed", type=whole_number(0), default=0, help="chooses the images (default: 0)")
+    add("--seed", type=whole_number(0), default=0, help="decides all that is random (default: 0)")
 
 
 def load_encoder(args: argparse.Namespace) -> "Encoder":

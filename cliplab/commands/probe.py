@@ -38,7 +38,7 @@ def main() -> None:
     args = parse_flags()
     if args.out:
         check_new_folder(args.out)
-    train, test = load_train_and_test(args.dataset, args.data_dir, args.seed)
+    train, test = load_train_and_test(args.dataset, args.data_dir)
     encoder = flags.load_encoder(args)
     class_features = ensemble(encode_prompts(encoder, fill(PAPER_TEMPLATES, train.classes)))
     train, train_features = encode_images(encoder, train.sample(args.num_train, args.seed))

@@ -14,7 +14,7 @@ ROOT_FILES = (
 )
 # Named by kind, so that an editor's backup or compiled code cannot carry an answer along.
 MATERIAL = ("docs/*.md", "docs/images/*.*", "notebooks/lab*.ipynb", "photos/*.jpg")
-PACKAGE_FILES = ("__init__.py", "console.py", "errors.py", "files.py")
+PACKAGE_FILES = ("__init__.py", "__main__.py", "console.py", "errors.py", "files.py")
 PACKAGE_KINDS = (".py", ".toml", ".json", ".html", ".md")
 GITIGNORE = "__pycache__/\n.ipynb_checkpoints/\n.venv/\nruns/\nuv.lock\n*.safetensors\n"
 

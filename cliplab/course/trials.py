@@ -209,3 +209,25 @@ def recall(module: Any, dice: Dice) -> Outputs:
     scores = dice.normal("scores", 40, 23)
     queries, items = dice.labels("queries", 40, dice.classes), torch.arange(23) % dice.classes
     return {f"found at k={k}": module.found_in_top_k(scores, queries, items, k) for k in (1, 3, 5)}
+
+
+def contrastive(module: Any, dice: Dice) -> Outputs:
+    scores = dice.normal("logits", dice.seq, dice.embed_dim).requires_grad_()
+    positive = torch.arange(dice.seq)[:, None] == torch.arange(dice.embed_dim) % dice.seq
+    positive[1, 0] = positive[3, 0] = True
+    return with_gradient(dice, {"loss": module.contrastive_loss(scores * 2, positive)}, [scores])
+
+
+def step(module: Any, dice: Dice) -> Outputs:
+    weights = dice.normal("weights", dice.classes).requires_grad_()
+
+    def descend() -> None:
+        if weights.grad is not None:
+            weights.data -= 0.1 * weights.grad
+
+    def clear(set_to_none: bool = True) -> None:
+        weights.grad = None
+
+    optimizer = SimpleNamespace(step=descend, zero_grad=clear)  # PyTorch's take a second to import
+    losses = [module.training_step(lambda: weights.square().sum(), optimizer) for _ in range(3)]
+    return {"the weights after three steps": weights, "the losses": torch.tensor(losses)}

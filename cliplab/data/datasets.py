@@ -105,14 +105,12 @@ def load_dataset(name: str, split: str = "test", data_dir: str | Path | None = N
     return Dataset(name, classes, images, labels, [str(path) for path in images])
 
 
-def load_train_and_test(
-    name: str, data_dir: str | Path | None = None, seed: int = 0
-) -> tuple[Dataset, Dataset]:
-    """Both splits. A folder that has none gives a fifth of each class to the test."""
+def load_train_and_test(name: str, data_dir: str | Path | None = None) -> tuple[Dataset, Dataset]:
+    """Both splits. A folder that has none always gives the same fifth of each class to the test."""
     test = load_dataset(name, "test", data_dir)
     if cifar_named(name) or split_folders(Path(name).expanduser()):
         return load_dataset(name, "train", data_dir), test
-    kept, held = hold_out(test.labels, 0.2, seed)
+    kept, held = hold_out(test.labels, 0.2, seed=0)
     if not held:
         raise InputError(f"{name} has too few images to keep any for a test. Add more.")
     return test.select(kept), test.select(held)

@@ -1,5 +1,6 @@
 """Pictures -> the tensors that CLIP was trained on."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -45,7 +46,7 @@ def to_pixels(image: Image.Image) -> Tensor:
     return torch.from_numpy(np.array(image)).permute(2, 0, 1).contiguous()
 
 
-def normalize(pixels: Tensor) -> Tensor:
+def normalize(pixels: Tensor, mean: Sequence[float] = MEAN, std: Sequence[float] = STD) -> Tensor:
     """Bytes -> floats with mean 0 and spread 1 on typical photos. [..., 3, H, W]."""
-    mean, std = (torch.tensor(x, device=pixels.device).view(3, 1, 1) for x in (MEAN, STD))
-    return pixels.float().div_(255).sub_(mean).div_(std)
+    centre, spread = (torch.tensor(x, device=pixels.device).view(3, 1, 1) for x in (mean, std))
+    return pixels.float().div_(255).sub_(centre).div_(spread)

@@ -109,20 +109,21 @@ def images_per_batch(model: CLIP) -> int:
 def text_batches(model: CLIP, texts: Sequence[tuple[int, ...]]) -> Iterator[Batch]:
     """The features of texts, given as token ids from start to end-of-text."""
     device = model.logit_scale.device
-
-    def padded(rows: Sequence[int]) -> Tensor:
-        ids = [[*texts[i], *[0] * (model.context_length - len(texts[i]))] for i in rows]
-        return torch.tensor(ids, device=device)
-
     plain = evaluating(model).encode_text
     by_length = sorted(range(len(texts)), key=lambda i: len(texts[i]))
     shortcut = None
     if len(texts) >= WORTH_A_SHORTCUT and device.type == "cpu":
-        sample = padded([by_length[0], by_length[len(texts) // 2]])
+        sample = padded([texts[by_length[0]], texts[by_length[len(texts) // 2]]], model)
         shortcut = agrees(lambda: shortcuts.shared_prefixes(model).encode_text, plain, sample)
     step = 64 if device.type == "cpu" else 4 * GPU_BATCH
     groups = [by_length[start : start + step] for start in range(0, len(texts), step)]
     for rows in shortcuts.packs(texts) if shortcut else groups:
         with torch.inference_mode():
-            features = (shortcut or plain)(padded(rows)).float().cpu()
+            features = (shortcut or plain)(padded([texts[i] for i in rows], model)).float().cpu()
         yield rows, features
+
+
+def padded(texts: Sequence[tuple[int, ...]], model: CLIP) -> Tensor:
+    """Token ids as the model takes them. [texts, context_length]."""
+    rows = [[*text, *[0] * (model.context_length - len(text))] for text in texts]
+    return torch.tensor(rows, device=model.logit_scale.device)

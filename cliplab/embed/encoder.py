@@ -15,7 +15,7 @@ from cliplab import tokenizer
 from cliplab.console import note, progress
 from cliplab.data.datasets import Dataset
 from cliplab.data.images import ImageSource
-from cliplab.embed.batches import Batch, exact_image_tower, image_batches, text_batches
+from cliplab.embed.batches import Batch, Tower, exact_image_tower, image_batches, text_batches
 from cliplab.embed.cache import Cache
 from cliplab.embed.fast import check_supported, fast_image_tower
 from cliplab.embed.fingerprint import tower_fingerprint
@@ -47,6 +47,7 @@ class Encoder:
         self.model = model
         self.fast = fast
         self.cache = Cache(enabled=cache)
+        self._engine: tuple[bytes | None, Tower] | None = None
 
     @property
     def scale(self) -> float:
@@ -87,7 +88,11 @@ class Encoder:
         make_tower = fast_image_tower if self.fast else exact_image_tower
 
         def compute(rows: list[int]) -> Iterator[Batch]:
-            tower = make_tower(self.model, len(rows))
+            if self.fast and self._engine and self._engine[0] == fingerprint:
+                tower = self._engine[1]  # opening it again would take half a second
+            else:
+                tower = make_tower(self.model, len(rows))
+                self._engine = (fingerprint, tower) if self.fast and fingerprint else None
             return image_batches(self.model, tower, [images[i] for i in rows], reduced=self.fast)
 
         recipe = (make_tower, image_batches, PIL.__version__)

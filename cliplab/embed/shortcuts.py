@@ -6,17 +6,19 @@ change. So the encoder compares a shortcut with the plain model before using it.
 
 import copy
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from cliplab.model import CLIP, Transformer
 
+Network = TypeVar("Network", bound=nn.Module)
+
 PACK_TOKENS = 384  # attention within a pack is quadratic; this keeps it under a tenth of the work
 
 
-def twin(model: CLIP) -> CLIP:
+def twin(model: Network) -> Network:
     """A copy for evaluation that shares the weights. Wrapping it leaves the model as it is."""
     shared = {id(tensor): tensor for tensor in (*model.parameters(), *model.buffers())}
     return copy.deepcopy(model, shared).eval()

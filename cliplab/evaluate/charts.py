@@ -1,6 +1,6 @@
 """Charts, as Matplotlib figures: a notebook shows them, and a report embeds them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -75,4 +75,21 @@ def few_shot_curve(top1: Mapping[int, float], zero_shot: float) -> Figure:
     axes.set_xticks(shots, [str(count) for count in shots])
     axes.minorticks_off()
     axes.legend()
+    return figure
+
+
+def training_curves(history: Sequence[Mapping[str, float]]) -> Figure:
+    """Loss and accuracy after each epoch. Where the two lines part, the model is memorising."""
+    figure = Figure((8, 3.2), layout="constrained")
+    epochs = range(1, len(history) + 1)
+    for axes, name, unit in zip(
+        figure.subplots(1, 2), ("loss", "accuracy"), ("", " (%)"), strict=True
+    ):
+        axes.plot(epochs, [row[name] for row in history], marker="o", label="training")
+        axes.plot(
+            epochs, [row[f"validation_{name}"] for row in history], marker="o", label="validation"
+        )
+        axes.set(xlabel="Epoch", ylabel=name.capitalize() + unit)
+        axes.locator_params("x", integer=True, min_n_ticks=1)
+        axes.legend()
     return figure

@@ -1,0 +1,5 @@
+"""`python -m cliplab`, which is how torchrun starts it."""
+
+from cliplab.commands.cli import main
+
+main()

@@ -1,0 +1,132 @@
+"""Train CLIP on images with captions, and measure it before and after.
+
+    cliplab train --from_scratch --dataset=cifar10 --out=runs/scratch
+    cliplab train --pairs=train.csv --test_pairs=test.csv --out=runs/tuned
+
+Then pass --model=runs/tuned to any command.
+"""
+
+import argparse
+import json
+from dataclasses import asdict
+from typing import Any
+
+from cliplab.clip_loader import load
+from cliplab.commands import flags
+from cliplab.commands.shell import command, printable
+from cliplab.commands.training import add_training_flags, check_out, train
+from cliplab.data.datasets import Dataset, load_dataset, load_train_and_test
+from cliplab.data.labels import distinct_labels
+from cliplab.data.pairs import Pairs, read_pairs
+from cliplab.data.prompts import PAPER_TEMPLATES, fill
+from cliplab.embed.encoder import Encoder
+from cliplab.eval_cifar100 import zero_shot
+from cliplab.evaluate.retrieval import retrieve
+from cliplab.model import CLIP
+from cliplab.train import captioned, contrastive
+from cliplab.train.processes import is_leader
+
+LAST_BLOCKS, INTERPOLATE = 3, 0.3
+MOST_IMAGES_TO_TUNE = 10_000  # of a class data set, unless --num_train says more
+
+
+def parse_flags() -> argparse.Namespace:
+    parser = flags.Parser(__doc__)
+    add = parser.add_argument
+    add("--pairs", type=flags.path, help="train on a CSV with the columns image and caption")
+    add("--dataset", help="train on these classes; with --pairs, only test on them (or: none)")
+    add("--prompt_template", action="append", help="captions for classes (default: the paper's)")
+    add("--test_pairs", type=flags.path, help="for retrieval (default: the validation pairs)")
+    add("--from_scratch", action="store_true", help="train a small new model, not --model")
+    add(
+        "--last_blocks",
+        type=lambda text: text if text == "all" else flags.positive(text),
+        help=f"blocks of each tower to fine-tune, or all (default: {LAST_BLOCKS})",
+    )
+    add(
+        "--interpolate",
+        type=flags.number(0, 1),
+        help=f"share of the original weights in the fine-tuned ones (default: {INTERPOLATE})",
+    )
+    add_training_flags(parser)
+    flags.add_sample_flags(parser)
+    flags.add_model_flags(parser)
+    args = parser.parse_args()
+    if not (args.pairs or args.dataset):
+        parser.error("give --pairs or --dataset to train on")
+    if args.from_scratch and (args.last_blocks or args.interpolate or args.model != "ViT-B/32"):
+        parser.error("--from_scratch does not go with --model, --last_blocks or --interpolate")
+    return args
+
+
+def starting_model(args: argparse.Namespace) -> CLIP:
+    if args.from_scratch:
+        return contrastive.small_clip(args.seed)
+    return load(args.model, download_root=args.data_dir)[0]
+
+
+def measure(
+    encoder: Encoder, test: Dataset | None, templates: list[str], pairs: Pairs | None
+) -> dict[str, Any]:
+    """Zero-shot accuracy and retrieval, as far as there is data for them."""
+    figures = asdict(retrieve(encoder, pairs)) if pairs else {}
+    if test:
+        run = zero_shot(encoder, test, fill(templates, test.classes))
+        figures |= {"dataset": test.name, "n": len(run.dataset), "top1": run.top1, "top5": run.top5}
+    return figures
+
+
+def print_change(before: dict[str, Any], after: dict[str, Any]) -> None:
+    print("before   after")
+    if "top1" in after:
+        where = f"{printable(after['dataset'])}, {after['n']:,} images"
+        print(f"{before['top1']:6.1f}  {after['top1']:6.1f}  zero-shot top-1 on {where}")
+    for direction, gallery in (("text_to_image", "images"), ("image_to_text", "captions")):
+        for k, recall in after.get(direction, {}).items():
+            what = f"{direction.replace('_', ' ')} R@{k[1:]}, among {after[gallery]:,} {gallery}"
+            print(f"{before[direction][k]:6.1f}  {recall:6.1f}  {what}")
+
+
+@command
+def main() -> None:
+    args = parse_flags()
+    device = check_out(args)
+    templates = distinct_labels(args.prompt_template or PAPER_TEMPLATES)
+    test_pairs = read_pairs(args.test_pairs) if args.test_pairs else None
+    model = starting_model(args).to(device)
+    Encoder(model, args.fast)  # refuses --fast now, if it is going to
+
+    test = None
+    if args.pairs:
+        pairs = read_pairs(args.pairs).sample(args.num_train, args.seed)
+        if args.dataset != "none":
+            test = load_dataset(args.dataset or "cifar100", "test", args.data_dir)
+            test = test.sample(args.num_samples or 1000, args.seed)
+        data = captioned.from_pairs(pairs, model)
+    else:
+        classes, test = load_train_and_test(args.dataset, args.data_dir)
+        count = args.num_train or (None if args.from_scratch else MOST_IMAGES_TO_TUNE)
+        test = test.sample(args.num_samples, args.seed)
+        data = captioned.from_classes(classes.sample(count, args.seed), templates, model)
+
+    if args.from_scratch:
+        recipe, last_blocks, interpolate = contrastive.FROM_SCRATCH, None, 0.0
+    else:
+        last_blocks = None if args.last_blocks == "all" else args.last_blocks or LAST_BLOCKS
+        recipe = contrastive.LAST_BLOCKS if last_blocks else contrastive.WHOLE
+        interpolate = INTERPOLATE if args.interpolate is None else args.interpolate
+    objective = contrastive.Contrastive(model, data, last_blocks, interpolate, args.seed)
+    history = train(args, device, recipe, objective)
+    if not is_leader():
+        return
+
+    if args.pairs and not test_pairs:
+        test_pairs = pairs.select([data.sources[row] for row in objective.validation_rows])
+    before, after = (
+        measure(Encoder(clip.to(device), args.fast), test, templates, test_pairs)
+        for clip in (starting_model(args), load(args.out)[0])
+    )
+    if args.json:
+        print(json.dumps({**after, "before": before, "history": history}))
+    else:
+        print_change(before, after)

@@ -1,0 +1,98 @@
+"""Train a supervised ViT and test it, or test and compare saved ones.
+
+cliplab train-vit --out=runs/small
+cliplab train-vit --init=ViT-B/32 --out=runs/transfer
+cliplab train-vit --checkpoint=runs/small --checkpoint=runs/transfer --out=runs/both
+"""
+
+import argparse
+import dataclasses
+import json
+import math
+
+import torch
+
+from cliplab.clip_loader import check_device, load
+from cliplab.commands import flags
+from cliplab.commands.results import print_accuracies, summary
+from cliplab.commands.shell import command
+from cliplab.commands.training import add_training_flags, check_out, train
+from cliplab.console import note
+from cliplab.data.datasets import Dataset, cifar_named, load_dataset, load_train_and_test
+from cliplab.data.prompts import PAPER_TEMPLATES, fill
+from cliplab.embed.encoder import Encoder
+from cliplab.eval_cifar100 import encode_prompts, ensemble
+from cliplab.evaluate.report import write_report
+from cliplab.files import check_new_folder
+from cliplab.train.classifier import Classifier, from_clip, load_classifier
+from cliplab.train.processes import is_leader
+from cliplab.train.supervised import PRESETS, TRANSFER, Supervised
+
+TRANSFER_IMAGES = 10_000  # seen in all; a smaller data set gets more epochs, up to 10
+TRANSFER_SIZE_FOR_CIFAR = 128  # its images have 32 pixels, so 224 would add work and no detail
+
+
+def parse_flags() -> argparse.Namespace:
+    parser = flags.Parser(__doc__)
+    add = parser.add_argument
+    add("--dataset", default="cifar10", help="cifar10 (default), cifar100, or a folder of classes")
+    start = parser.add_mutually_exclusive_group().add_argument
+    start("--preset", choices=PRESETS, help="which new ViT to train")
+    start("--init", help="start from this CLIP's image tower, such as ViT-B/32")
+    start("--checkpoint", type=flags.path, action="append", help="only test; repeat to compare")
+    add_training_flags(parser)
+    flags.add_sample_flags(parser)
+    flags.add_run_flags(parser)
+    return parser.parse_args()
+
+
+def train_classifier(args: argparse.Namespace, device: torch.device, dataset: Dataset) -> None:
+    torch.manual_seed(args.seed)
+    if args.init:
+        clip, preprocess = load(args.init, download_root=args.data_dir)
+        names = ensemble(encode_prompts(Encoder(clip), fill(PAPER_TEMPLATES, dataset.classes)))
+        size = (
+            min(preprocess.size, TRANSFER_SIZE_FOR_CIFAR)
+            if cifar_named(args.dataset)
+            else preprocess.size
+        )
+        classifier, augment = from_clip(clip, dataset.classes, names, size), True
+        dataset = dataset.sample(args.num_train or TRANSFER_IMAGES, args.seed)
+        epochs = min(10, math.ceil(TRANSFER_IMAGES / len(dataset)))
+        recipe = dataclasses.replace(TRANSFER, epochs=epochs)
+    else:
+        preset = PRESETS[args.preset or "default"]
+        classifier, augment = Classifier(preset.design, dataset.classes), preset.augment
+        dataset, recipe = dataset.sample(args.num_train, args.seed), preset.recipe
+    classifier.vit.to(device)
+    train(args, device, recipe, Supervised(classifier, dataset, augment, args.seed))
+
+
+@command
+def main() -> None:
+    args = parse_flags()
+    device = check_device(args.device) if args.checkpoint else check_out(args)
+    if args.checkpoint and args.out:
+        check_new_folder(args.out)
+    if args.checkpoint and cifar_named(args.dataset):  # needs no training images
+        test = load_dataset(args.dataset, "test", args.data_dir)
+    else:
+        training_set, test = load_train_and_test(args.dataset, args.data_dir)
+    if not args.checkpoint:
+        train_classifier(args, device, training_set)
+    if not is_leader():
+        return
+
+    test, runs = test.sample(args.num_samples, args.seed), {}
+    classifiers = {str(path): load_classifier(path) for path in args.checkpoint or [args.out]}
+    for name, classifier in classifiers.items():
+        classifier.vit.to(device)
+        runs[name] = classifier.predictions(test)
+    title = f"Supervised ViT on {test.name}"
+    if args.json:
+        each = {name: {"top1": run.top1, "top5": run.top5} for name, run in runs.items()}
+        print(json.dumps({**summary(next(iter(runs.values()))), "checkpoints": each}))
+    else:
+        print_accuracies(title, runs)
+    if args.out:
+        note(f"Report: {write_report(args.out, title, runs)}")

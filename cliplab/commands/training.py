@@ -1,0 +1,60 @@
+"""The flags and the start of a run, for every command that trains."""
+
+import argparse
+import dataclasses
+
+import torch
+
+from cliplab.clip_loader import check_device
+from cliplab.commands import flags
+from cliplab.console import note
+from cliplab.errors import InputError
+from cliplab.files import check_new_folder
+from cliplab.train.loop import Objective, Run
+from cliplab.train.processes import is_leader, joined, own_device
+from cliplab.train.step import Recipe
+
+
+def add_training_flags(parser: flags.Parser) -> None:
+    add = parser.add_argument
+    add("--out", type=flags.path, help="a new folder for the checkpoints and curves.png")
+    add("--resume", action="store_true", help="carry on with the run in --out, after a kill")
+    add("--num_train", type=flags.positive, help="train on this many images")
+    add = parser.add_argument_group("recipe (the defaults are the recommended one)").add_argument
+    add("--epochs", type=flags.positive)
+    add("--batch_size", type=flags.whole_number(2), help="images per step, over all processes")
+    add("--micro_batch", type=flags.positive, help="images at once: less memory, the same result")
+    add("--lr", type=flags.number(0, 1e6), help="the highest learning rate")
+    add("--weight_decay", type=flags.number(0, 10))
+    add("--optimizer", choices=["adamw", "sgd"])
+    add("--schedule", choices=["cosine", "halve"])
+    add("--patience", type=flags.positive, help="stop after this many epochs without a gain")
+
+
+def check_out(args: argparse.Namespace) -> torch.device:
+    """Refuse early what would fail late. Returns this process's device."""
+    if args.out is None:
+        raise InputError("Name a folder for the checkpoints, as in --out=runs/first.")
+    if not args.resume and (args.out / "last.safetensors").exists():
+        raise InputError(f"{args.out} holds a run. Pass --resume, or name a new folder.")
+    if not args.resume:
+        check_new_folder(args.out)
+    elif not (args.out / "last.safetensors").exists() and (args.out / "best.safetensors").exists():
+        raise InputError(f"{args.out} has no last.safetensors to resume from. Name a new folder.")
+    return own_device(check_device(args.device))
+
+
+def train(
+    args: argparse.Namespace, device: torch.device, recipe: Recipe, objective: Objective
+) -> list[dict[str, float]]:
+    """Run with the recipe, as far as no flag changes it. Returns the history."""
+    given = {field.name: getattr(args, field.name) for field in dataclasses.fields(Recipe)}
+    recipe = dataclasses.replace(recipe, **{k: v for k, v in given.items() if v is not None})
+    run = Run(objective, recipe, args.out)
+    if args.resume:
+        run.resume()
+    with joined(device):
+        history = run.train()
+    if is_leader():
+        note(f"Wrote best.safetensors, last.safetensors and curves.png in {args.out}.")
+    return history

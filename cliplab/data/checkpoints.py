@@ -1,0 +1,110 @@
+"""Checkpoint files. Reading one never runs code that it holds."""
+
+import hashlib
+import json
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from cliplab.errors import InputError
+from cliplab.files import atomic
+
+Weights = dict[str, Tensor]
+
+# OpenAI's own downloads are TorchScript: programs, not only numbers. These four are trusted.
+OPENAI_SHA256 = {
+    "afeb0e10f9e5a86da6080e35cf09123aca3b358a0c3e3b6c78a7b63bc04b6762",  # RN50.pt
+    "40d365715913c9da98579312b702a82c18be219cc2a73407c4526f58eba950af",  # ViT-B-32.pt
+    "5806e77cd80f8b59890b7e101eabd078d9fb84e6937f9e85e4ecb61988df416f",  # ViT-B-16.pt
+    "b8cca3fd41ae0c99ba7e8951adf17d267cdb84cd88be6f7c2e0eca1737a03836",  # ViT-L-14.pt
+}
+NOT_WEIGHTS = {"input_resolution", "context_length", "vocab_size"}  # sizes that they also hold
+OPTIMISER = "optimiser."  # starts the keys that only resuming needs
+
+
+def write_checkpoint(path: Path, weights: Weights, metadata: Mapping[str, Any]) -> None:
+    """A safetensors file. The metadata names its format, with a version."""
+    tensors = {key: value.detach().cpu().contiguous() for key, value in weights.items()}
+    with atomic(path) as draft:
+        try:
+            save_file(tensors, draft, {"cliplab": json.dumps(metadata)})
+        except SafetensorError as error:
+            raise OSError(f"Cannot write {path}: {error}") from None
+
+
+def checkpoint_in(path: Path) -> Path:
+    """The file itself, or the best checkpoint in a run's folder."""
+    return path / "best.safetensors" if path.is_dir() else path
+
+
+def read_metadata(path: Path, format: str, required: bool = True) -> dict[str, Any]:
+    """What `write_checkpoint` recorded. Unless it is required, other programs' files give {}."""
+    metadata = {}
+    if required or path.suffix.lower() == ".safetensors":
+        try:
+            with safe_open(path, "pt") as file:
+                metadata = json.loads((file.metadata() or {}).get("cliplab", "{}"))
+        except (SafetensorError, ValueError) as error:
+            raise InputError(f"{path} is damaged, or is no checkpoint ({error}).") from None
+    if (metadata or required) and metadata.get("format") != format:
+        found = metadata.get("format", "another program's")
+        raise InputError(f"{path} has {found} format, and {format} is needed here.")
+    return metadata
+
+
+def read_weights(path: Path) -> Weights:
+    """The tensors in a checkpoint, in float32: float16 is slow on a CPU and unsafe to train."""
+    if path.suffix.lower() == ".safetensors":
+        try:
+            weights = load_file(path)
+        except SafetensorError as error:
+            raise InputError(f"{path} is damaged or cut off ({error}). Copy it again.") from None
+    elif is_torchscript(path):
+        weights = read_openai_archive(path)
+    else:
+        weights = read_state_dict(path)
+    return {
+        key.removeprefix("module."): value.float() if value.is_floating_point() else value
+        for key, value in weights.items()
+        if key not in NOT_WEIGHTS and not key.startswith(OPTIMISER)
+    }
+
+
+def is_torchscript(path: Path) -> bool:
+    """Whether the file is an archive with a program in it."""
+    if not zipfile.is_zipfile(path):
+        return False
+    with zipfile.ZipFile(path) as archive:
+        return any(name.endswith("/constants.pkl") for name in archive.namelist())
+
+
+def read_openai_archive(path: Path) -> Weights:
+    """The weights in one of OpenAI's own .pt files."""
+    with path.open("rb") as file:
+        if hashlib.file_digest(file, "sha256").hexdigest() not in OPENAI_SHA256:
+            raise InputError(
+                f"{path} holds code, and is not one of OpenAI's files. Use a safetensors file."
+            )
+        file.seek(0)
+        return torch.jit.load(file, map_location="cpu").state_dict()
+
+
+def read_state_dict(path: Path) -> Weights:
+    """The weights in a file from `torch.save`. No code in it can run."""
+    try:
+        saved = torch.load(path, map_location="cpu", weights_only=True)
+    except Exception:  # unpickling a damaged file can raise almost anything
+        raise InputError(
+            f"{path} is damaged, or holds code as well as tensors. "
+            "Save only the model's state_dict(), or use a safetensors file."
+        ) from None
+    weights = saved.get("state_dict", saved) if isinstance(saved, dict) else None
+    if not isinstance(weights, dict) or not all(isinstance(x, Tensor) for x in weights.values()):
+        raise InputError(f"{path} is not a state dict. Save only the model's state_dict().")
+    return weights

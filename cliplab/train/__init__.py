@@ -1,0 +1,1 @@
+"""Training: one loop, and the objectives that it minimises."""

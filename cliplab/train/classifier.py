@@ -1,0 +1,108 @@
+"""A supervised classifier: model.py's ViT, with one output for each class."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from cliplab.clip_loader import SkipInitialisation, check_fit
+from cliplab.console import progress
+from cliplab.data.checkpoints import checkpoint_in, read_metadata, read_weights
+from cliplab.data.datasets import Dataset
+from cliplab.data.preprocess import MEAN, STD, normalize
+from cliplab.errors import InputError
+from cliplab.evaluate.predictions import Predictions
+from cliplab.model import CLIP, VisionTransformer
+from cliplab.towers import variants
+from cliplab.train.pixels import decode_once
+from cliplab.train.towers import lean
+
+FORMAT = "vit-1"
+
+
+@dataclass(frozen=True)
+class Design:
+    """The network and its preprocessing. A checkpoint records it."""
+
+    image_size: int
+    patch_size: int
+    width: int
+    depth: int
+    heads: int
+    activation: str = "quick_gelu"
+    stem: bool = False
+    dropout: float = 0
+    mean: Sequence[float] = MEAN
+    std: Sequence[float] = STD
+
+
+class Classifier:
+    def __init__(self, design: Design, classes: list[str]):
+        self.design, self.classes = design, classes
+        sizes = (design.image_size, design.patch_size, design.width, design.depth, design.heads)
+        self.vit = VisionTransformer(*sizes, output_dim=len(classes))
+        if design.stem:
+            variants.use_stem(self.vit)
+        if design.activation == "gelu":
+            variants.use_gelu(self.vit)
+        if design.dropout:
+            variants.use_dropout(self.vit, design.dropout)
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        return {"format": FORMAT, "design": asdict(self.design), "classes": self.classes}
+
+    def inputs(self, pixels: Tensor) -> Tensor:
+        return normalize(pixels.to(self.vit.proj.device), self.design.mean, self.design.std)
+
+    @torch.no_grad()
+    def predictions(self, dataset: Dataset) -> Predictions:
+        """The answers for the images that can be read."""
+        if dataset.classes != self.classes:
+            known = ", ".join(self.classes[:3])
+            raise InputError(f"The ViT knows other classes ({known}, ...). Pass its --dataset.")
+        rows, pixels = decode_once(dataset.images, self.design.image_size)
+        network, parts = lean(self.vit), []
+        with progress("Classifying", len(rows), "image") as bar:
+            for batch in pixels.split(max(1, 1600 // len(self.vit.positional_embedding))):
+                parts.append(network(self.inputs(batch)).cpu())
+                bar.update(len(batch))
+        logits = torch.cat(parts)
+        return Predictions(dataset.select(rows), logits, logits, logits.argmax(dim=1))
+
+
+def load_classifier(path: str | Path) -> Classifier:
+    """A checkpoint from `cliplab train-vit`, or the best one in its folder."""
+    path = checkpoint_in(Path(path))
+    metadata = read_metadata(path, FORMAT)
+    with SkipInitialisation():
+        classifier = Classifier(Design(**metadata["design"]), metadata["classes"])
+    weights = read_weights(path)
+    check_fit(classifier.vit, weights, path)
+    classifier.vit.load_state_dict(weights)
+    return classifier
+
+
+def from_clip(clip: CLIP, classes: list[str], names: Tensor, image_size: int) -> Classifier:
+    """CLIP's image tower, starting as its zero-shot classifier. names is [classes, embed_dim]."""
+    vit = clip.visual
+    if not isinstance(vit, VisionTransformer):
+        raise InputError("--init needs one of the ViT models, such as ViT-B/32.")
+    patch, width, blocks = variants.patch_size_of(vit), len(vit.proj), variants.blocks_of(vit)
+    stem = isinstance(vit.conv1, variants.ConvStem)
+    heads, activation = blocks[0].attn.num_heads, variants.activation_of(vit)
+    grid = max(1, image_size // patch)
+    with SkipInitialisation():
+        design = Design(grid * patch, patch, width, len(blocks), heads, activation, stem)
+        classifier = Classifier(design, classes)
+    weights = vit.state_dict()
+    weights["positional_embedding"] = variants.resized_positions(
+        weights["positional_embedding"], grid
+    )
+    # CLIP scales unit features by 100. Unnormalised, its features are about 10 long.
+    weights["proj"] = 10 * weights["proj"] @ (names - names.mean(dim=0)).T
+    classifier.vit.load_state_dict(weights)
+    return classifier

@@ -1,0 +1,106 @@
+"""CLIP's own objective: in a batch, images pick their captions, and captions their images."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from cliplab.clip_loader import architecture
+from cliplab.data.checkpoints import Weights
+from cliplab.data.datasets import hold_out
+from cliplab.embed.fingerprint import image_weights_digest
+from cliplab.errors import InputError
+from cliplab.model import CLIP
+from cliplab.towers.variants import use_stem
+from cliplab.train.captioned import Captioned
+from cliplab.train.pixels import with_moves
+from cliplab.train.processes import spread
+from cliplab.train.step import Recipe
+from cliplab.train.towers import Towers
+
+LARGEST_SCALE = 100  # as in the paper: beyond it, training becomes unstable
+VALIDATION_SHARE = 0.04
+
+FROM_SCRATCH = Recipe(epochs=4, batch_size=64, lr=5e-4)
+LAST_BLOCKS = Recipe(epochs=2, batch_size=100, lr=5e-5, weight_decay=0.1)
+WHOLE = Recipe(epochs=1, batch_size=100, lr=1e-5, weight_decay=0.1, micro_batch=25)
+
+
+def contrastive_loss(logits: Tensor, positive: Tensor) -> Tensor:
+    """Symmetric InfoNCE. Both are [images, texts], and positive marks the matching pairs.
+
+    An image may match several texts, and a text several images. Each has at least one.
+    """
+    # Exercise contrastive: Each image (a row) chooses among the texts, and each text
+    # (a column) among the images. The target of a choice is spread equally over its
+    # matches. Set loss to the average of the two directions' mean cross-entropies.
+    matches = positive.float()
+    image_loss = F.cross_entropy(logits, matches / matches.sum(dim=1, keepdim=True))
+    text_loss = F.cross_entropy(logits.T, matches.T / matches.T.sum(dim=1, keepdim=True))
+    loss = (image_loss + text_loss) / 2
+    # End of exercise.
+    return loss
+
+
+def small_clip(seed: int = 0) -> CLIP:
+    """An untrained CLIP for 32-pixel images, small enough for a laptop to train."""
+    torch.manual_seed(seed)
+    model = CLIP(64, 32, 3, 128, 8, 77, 49408, 64, 2, 2)
+    use_stem(model.visual)
+    return model
+
+
+class Contrastive:
+    """The objective for the training loop. An example is an image with its captions.
+
+    `interpolate` is the share of the starting weights in the finished model. Going part
+    of the way back restores much of what fine-tuning forgets (Wortsman et al., 2022).
+    """
+
+    def __init__(
+        self,
+        model: CLIP,
+        data: Captioned,
+        last_blocks: int | None = None,
+        interpolate: float = 0,
+        seed: int = 0,
+    ):
+        images = list(data.texts_of)
+        if len(images) < 4 or len(data.texts) < 2:
+            raise InputError("Training needs at least four different images and two captions.")
+        kept, held = hold_out([0] * len(images), max(VALIDATION_SHARE, 2 / len(images)), seed)
+        self.train_rows = [images[i] for i in kept]
+        self.validation_rows = [images[i] for i in held]
+        self.model, self.data, self.interpolate = model, data, interpolate
+        self.metadata = architecture(model)
+        self.settings = {
+            "data": data.digest,
+            "model": image_weights_digest(model),
+            "last_blocks": last_blocks,
+            "interpolate": interpolate,
+        }
+        self.towers = Towers(model, data.pixels, data.texts, last_blocks)
+        trained = [(name, p) for name, p in model.named_parameters() if p.requires_grad]
+        self.original = {name: p.detach().clone() for name, p in trained if interpolate}
+
+    def loss(self, rows: Tensor, training: bool, micro_batch: int | None) -> tuple[Tensor, float]:
+        """The loss, and the percentage of images whose best caption in the batch is their own."""
+        texts, positive = self.data.batch(rows.tolist())
+        # A mirror would make "left", and any writing, wrong.
+        plan = with_moves(rows, vary=training, mirror=False)
+        image_features = F.normalize(spread(self.towers.images, plan, micro_batch))
+        text_micro_batch = micro_batch and 5 * micro_batch  # a caption is far smaller than an image
+        text_features = F.normalize(spread(self.towers.captions, texts, text_micro_batch))
+        with torch.autocast(image_features.device.type, enabled=False):
+            logits = F.linear(image_features, text_features) * self.model.logit_scale.exp()
+        positive = positive.to(logits.device)
+        right = positive.gather(1, logits.argmax(dim=1, keepdim=True))
+        return contrastive_loss(logits, positive), 100 * right.float().mean().item()
+
+    def constrain(self) -> None:
+        self.model.logit_scale.data.clamp_(0, math.log(LARGEST_SCALE))
+
+    def finished_weights(self) -> Weights:
+        weights = self.model.state_dict()
+        return weights | {k: weights[k].lerp(w, self.interpolate) for k, w in self.original.items()}

@@ -1,0 +1,202 @@
+"""The training loop, for every objective.
+
+All that is random in a step follows from the seed and the step's number. So a
+resumed run needs only the weights, the optimiser and that number to carry on
+exactly as an unbroken one.
+"""
+
+import math
+import time
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+import torch
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from cliplab.console import note, progress
+from cliplab.data.checkpoints import OPTIMISER, Weights, read_metadata, write_checkpoint
+from cliplab.errors import InputError
+from cliplab.evaluate.charts import training_curves
+from cliplab.files import atomic
+from cliplab.train.processes import is_leader
+from cliplab.train.step import Recipe, learning_rate, make_optimizer, training_step
+
+SAVE_SECONDS = 120  # within an epoch; the most work that a kill can lose
+
+
+class Objective(Protocol):
+    """A model, its examples by number, and what it should minimise on them."""
+
+    train_rows: list[int]
+    validation_rows: list[int]
+    settings: dict[str, Any]  # what must be the same for a run to resume
+    metadata: dict[str, Any]  # what a checkpoint needs to be loaded
+
+    @property
+    def model(self) -> nn.Module: ...
+
+    def loss(self, rows: Tensor, training: bool, micro_batch: int | None) -> tuple[Tensor, float]:
+        """The loss on these examples, and the percentage that the model gets right."""
+
+    def constrain(self) -> None:
+        """Called after each step."""
+
+    def finished_weights(self) -> Weights:
+        """What best.safetensors should hold."""
+
+
+@dataclass
+class State:
+    step: int = 0
+    sums: list[float] = field(default_factory=lambda: [0, 0, 0])  # loss, accuracy, examples
+    history: list[dict[str, float]] = field(default_factory=list)  # a row for each epoch
+
+    @property
+    def epochs_since_best(self) -> int:
+        losses = [row["validation_loss"] for row in self.history]
+        return len(losses) - 1 - losses.index(min(losses)) if losses else 0
+
+
+class Run:
+    """One training run, with its files: best.safetensors, last.safetensors and curves.png."""
+
+    def __init__(self, objective: Objective, recipe: Recipe, out: Path):
+        self.objective, self.recipe, self.out = objective, recipe, out
+        parameters = [p for p in objective.model.parameters() if p.requires_grad]
+        self.device = parameters[0].device
+        self.optimizer = make_optimizer(parameters, recipe)
+        self.steps_per_epoch = math.ceil(len(objective.train_rows) / recipe.batch_size)
+        self.settings = {**asdict(recipe), **objective.settings}
+        del self.settings["micro_batch"]  # changes the memory, not the result
+        self.state = State()
+        self.last = out / "last.safetensors"
+
+    def train(self) -> list[dict[str, float]]:
+        """Run to the end, or until validation stops improving. Returns the history."""
+        try:
+            while len(self.state.history) < self.recipe.epochs:
+                if self.state.epochs_since_best >= self.recipe.patience:
+                    note(f"Stopping early: no gain for {self.recipe.patience} epochs.")
+                    break
+                self.train_epoch()
+                self.finish_epoch()
+        except FloatingPointError:
+            kept = f" The last good checkpoint is {self.last}." if self.last.exists() else ""
+            raise InputError(
+                f"The loss stopped being finite at step {self.state.step + 1}.{kept} "
+                "Start a new run with a lower --lr."
+            ) from None
+        return self.state.history
+
+    def train_epoch(self) -> None:
+        state, epoch = self.state, len(self.state.history)
+        rows = torch.tensor(self.objective.train_rows)
+        self.seed(-1 - epoch)
+        batches = rows[torch.randperm(len(rows))].tensor_split(self.steps_per_epoch)
+        batches = batches[state.step - epoch * self.steps_per_epoch :]
+        saved_at = time.monotonic()
+        with progress(f"Epoch {epoch + 1}", len(batches), "step", show=is_leader()) as bar:
+            for batch in batches:
+                loss, accuracy = self.take_step(batch)
+                sums = zip(state.sums, (loss, accuracy, 1), strict=True)
+                state.sums = [total + x * len(batch) for total, x in sums]
+                bar.set_postfix_str(f"loss {state.sums[0] / state.sums[2]:.3f}", refresh=False)
+                bar.update()
+                if time.monotonic() - saved_at > SAVE_SECONDS:
+                    self.save_last()
+                    saved_at = time.monotonic()
+
+    def take_step(self, batch: Tensor) -> tuple[float, float]:
+        """Train on one batch, and return its loss and accuracy."""
+        self.seed(self.state.step)
+        for group in self.optimizer.param_groups:
+            group["lr"] = learning_rate(self.recipe, self.state.step, self.steps_per_epoch)
+        accuracy = 0.0
+
+        def compute_loss() -> Tensor:
+            nonlocal accuracy
+            loss, accuracy = self.measure(batch, training=True)
+            return loss
+
+        loss = training_step(compute_loss, self.optimizer)
+        self.objective.constrain()
+        self.state.step += 1
+        return loss, accuracy
+
+    def measure(self, rows: Tensor, training: bool) -> tuple[Tensor, float]:
+        # bfloat16 has float32's range, so its gradients need no scaling.
+        mixed = self.device.type == "cuda" and torch.cuda.is_bf16_supported(False)
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=mixed):
+            loss, accuracy = self.objective.loss(rows, training, self.recipe.micro_batch)
+        if not loss.isfinite():
+            raise FloatingPointError
+        return loss, accuracy
+
+    @torch.no_grad()
+    def finish_epoch(self) -> None:
+        """Validate, report and save."""
+        torch.manual_seed(self.recipe.seed)  # the same batches after every epoch
+        rows = torch.tensor(self.objective.validation_rows)
+        batches = rows[torch.randperm(len(rows))].tensor_split(
+            math.ceil(len(rows) / self.recipe.batch_size)
+        )
+        results = [self.measure(batch, training=False) for batch in batches]
+        state = self.state
+        row = {
+            "loss": state.sums[0] / state.sums[2],
+            "accuracy": state.sums[1] / state.sums[2],
+            "validation_loss": sum(loss.item() for loss, _ in results) / len(results),
+            "validation_accuracy": sum(accuracy for _, accuracy in results) / len(results),
+            "lr": learning_rate(self.recipe, state.step - 1, self.steps_per_epoch),
+        }
+        state.history.append(row)
+        state.sums = [0, 0, 0]
+        if not is_leader():
+            return
+        note(
+            f"epoch {len(state.history)}/{self.recipe.epochs}  "
+            "loss {loss:.3f}  accuracy {accuracy:.1f}%  validation loss {validation_loss:.3f}  "
+            "accuracy {validation_accuracy:.1f}%  lr {lr:.1e}".format(**row)
+        )
+        if state.epochs_since_best == 0:
+            best = self.objective.finished_weights()
+            write_checkpoint(self.out / "best.safetensors", best, self.objective.metadata)
+        with atomic(self.out / "curves.png") as draft:
+            training_curves(state.history).savefig(draft)
+        self.save_last()  # last of all: after a kill before it, the rest is written again
+
+    def seed(self, step: int) -> None:
+        torch.manual_seed((self.recipe.seed * 1_000_003 + step) % 2**32)
+
+    def save_last(self) -> None:
+        """The model, and all that resuming needs, in one file."""
+        weights = self.objective.model.state_dict()
+        if not all(weight.isfinite().all() for weight in weights.values()):
+            raise FloatingPointError
+        for index, moments in self.optimizer.state_dict()["state"].items():
+            weights |= {f"{OPTIMISER}{index}.{name}": value for name, value in moments.items()}
+        metadata = {"state": asdict(self.state), "settings": self.settings}
+        if is_leader():
+            write_checkpoint(self.last, weights, self.objective.metadata | metadata)
+
+    def resume(self) -> None:
+        """Carry on from last.safetensors. A run that was killed before its first save restarts."""
+        if not self.last.exists():
+            return
+        metadata = read_metadata(self.last, self.objective.metadata["format"])
+        for name, value in self.settings.items():
+            if (before := metadata["settings"].get(name)) != value:
+                raise InputError(
+                    f"{self.out} was trained with {name} {before}, and this run has {value}. "
+                    "Resume with the same flags and data, or name a new --out."
+                )
+        weights = load_file(self.last)
+        saved = self.optimizer.state_dict()
+        for key in [key for key in weights if key.startswith(OPTIMISER)]:
+            _, index, name = key.split(".")
+            saved["state"].setdefault(int(index), {})[name] = weights.pop(key).clone()
+        self.optimizer.load_state_dict(saved)
+        self.objective.model.load_state_dict(weights)
+        self.state = State(**metadata["state"])

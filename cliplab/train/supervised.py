@@ -1,0 +1,77 @@
+"""The supervised objective, and the presets of `cliplab train-vit`."""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+import xxhash
+from torch import Tensor
+
+from cliplab.data.checkpoints import Weights
+from cliplab.data.datasets import Dataset, hold_out
+from cliplab.errors import InputError
+from cliplab.train.classifier import Classifier, Design
+from cliplab.train.pixels import decode_once, moved, with_moves
+from cliplab.train.processes import spread
+from cliplab.train.step import Recipe
+from cliplab.train.towers import lean
+
+VALIDATION_SHARE = 0.04
+
+
+@dataclass(frozen=True)
+class Preset:
+    design: Design
+    recipe: Recipe
+    augment: bool = True
+
+
+HALF = (0.5, 0.5, 0.5)  # as mean and spread, it scales pixels to [-1, 1]
+PRESETS = {
+    "default": Preset(
+        Design(image_size=32, patch_size=8, width=128, depth=3, heads=4, stem=True),
+        Recipe(epochs=12, batch_size=64, lr=8e-4, patience=4),
+    ),
+    "classic": Preset(
+        Design(
+            64, 4, width=256, depth=6, heads=8, activation="gelu", dropout=0.1, mean=HALF, std=HALF
+        ),
+        Recipe(10, 128, lr=3e-4, weight_decay=1e-4, schedule="halve", patience=5, micro_batch=16),
+        augment=False,
+    ),
+}
+TRANSFER = Recipe(epochs=1, batch_size=32, lr=2e-5)
+
+
+class Supervised:
+    """The objective for the training loop: the cross-entropy with each image's class."""
+
+    def __init__(self, classifier: Classifier, train: Dataset, augment: bool = True, seed: int = 0):
+        rows, self.pixels = decode_once(train.images, classifier.design.image_size)
+        labels = train.select(rows).labels
+        self.train_rows, self.validation_rows = hold_out(labels, VALIDATION_SHARE, seed)
+        if not self.validation_rows:
+            raise InputError("Training needs at least two images of a class. Add more.")
+        self.labels = torch.tensor(labels)
+        self.classifier, self.augment = classifier, augment
+        self.model, self.metadata = classifier.vit, classifier.metadata
+        self.network = lean(classifier.vit)
+        digest = xxhash.xxh3_64(self.pixels.numpy().data)
+        digest.update(repr((labels, train.classes)).encode())
+        self.settings = {"data": digest.hexdigest(), "design": repr(classifier.design)}
+
+    def loss(self, rows: Tensor, training: bool, micro_batch: int | None) -> tuple[Tensor, float]:
+        self.network.train(training)
+        logits = spread(self.logits, with_moves(rows, vary=training and self.augment), micro_batch)
+        labels = self.labels[rows].to(logits.device)
+        right = logits.argmax(dim=1) == labels
+        return F.cross_entropy(logits, labels), 100 * right.float().mean().item()
+
+    def logits(self, plan: Tensor) -> Tensor:
+        return self.network(self.classifier.inputs(moved(self.pixels, plan)))
+
+    def constrain(self) -> None:
+        """Nothing is constrained."""
+
+    def finished_weights(self) -> Weights:
+        return self.model.state_dict()

@@ -1,0 +1,278 @@
+import dataclasses
+import json
+import math
+import subprocess
+import sys
+import time
+
+import open_clip
+import pytest
+import torch
+import torch.nn.functional as F
+from conftest import noise, python, tiny_clip
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from safetensors.torch import load_file
+
+import cliplab
+from cliplab.data.datasets import load_dataset
+from cliplab.data.preprocess import normalize
+from cliplab.embed.batches import padded
+from cliplab.errors import InputError
+from cliplab.towers.variants import use_gelu
+from cliplab.train import captioned, loop
+from cliplab.train.classifier import Classifier, Design, from_clip, load_classifier
+from cliplab.train.contrastive import Contrastive, contrastive_loss, small_clip
+from cliplab.train.loop import Run
+from cliplab.train.step import Recipe, learning_rate
+from cliplab.train.supervised import PRESETS, Supervised
+
+ROWS = torch.arange(11)
+RECIPE = Recipe(epochs=3, batch_size=4, lr=1e-3, patience=9)
+
+
+def objective(model=None, **options):
+    """Twelve images, each with a caption of its own."""
+    model = model or tiny_clip()
+    captions = [f"{'very ' * (i % 4)}thing {i}" for i in range(12)]
+    data = captioned.prepare(
+        [noise(i) for i in range(12)], captions, [[i] for i in range(12)], model
+    )
+    return Contrastive(model, data, **options)
+
+
+def gradients(job, micro_batch=None, training=True):
+    torch.manual_seed(0)
+    job.model.zero_grad()
+    job.loss(ROWS, training, micro_batch)[0].backward()
+    return {name: p.grad for name, p in job.model.named_parameters() if p.grad is not None}
+
+
+def assert_equal_gradients(found, expected):
+    torch.testing.assert_close(found, {k: expected[k] for k in found}, atol=1e-5, rtol=1e-5)
+
+
+def test_loss_and_gradients_equal_open_clips():
+    job = objective()
+    vision = {"layers": 2, "width": 64, "patch_size": 8, "image_size": 32}
+    theirs = open_clip.CLIP(24, vision, {"width": 64, "heads": 1, "layers": 2}, quick_gelu=True)
+    theirs.load_state_dict(job.model.state_dict())
+    batch = normalize(job.data.pixels[:11]), padded(job.data.texts[:11], job.model)
+    loss = open_clip.ClipLoss()(*theirs(*batch))
+    loss.backward()
+    torch.testing.assert_close(job.loss(ROWS, False, None)[0], loss)
+    found = gradients(job, training=False)
+    assert len(found) == len(list(theirs.parameters()))
+    assert_equal_gradients(found, {name: p.grad for name, p in theirs.named_parameters()})
+
+
+@settings(max_examples=30)
+@given(st.integers(0, 999), st.integers(1, 6), st.integers(1, 6))
+def test_the_loss_is_the_mean_surprise_at_the_matches(seed, images, texts):
+    torch.manual_seed(seed)
+    logits, positive = torch.randn(images, texts), torch.rand(images, texts) < 0.4
+    positive[0], positive[:, 0] = True, True
+    rows = [-z.log_softmax(0)[p].mean() for z, p in zip(logits, positive, strict=True)]
+    columns = [-z.log_softmax(0)[p].mean() for z, p in zip(logits.T, positive.T, strict=True)]
+    expected = (sum(rows) / images + sum(columns) / texts) / 2
+    torch.testing.assert_close(contrastive_loss(logits, positive), expected)
+
+
+def test_repeats_are_positives(tiny):
+    images, captions = [noise(0), noise(1), noise(0), noise(2)], ["a", "B", "c", "b "]
+    data = captioned.prepare(images, captions, [[0], [1], [2], [3]], tiny)
+    assert data.texts_of == {0: [0, 2], 1: [1], 3: [1]}
+    texts, positive = data.batch([0, 1, 3])
+    assert positive[:, texts.argsort()].int().tolist() == [[1, 0, 1], [0, 1, 0], [0, 1, 0]]
+
+
+@pytest.mark.parametrize("last_blocks", [None, 1])
+@pytest.mark.parametrize("micro_batch", [1, 4])
+def test_micro_batches_give_the_whole_gradient(micro_batch, last_blocks):
+    job = objective(last_blocks=last_blocks)
+    whole = gradients(job)
+    assert_equal_gradients(gradients(job, micro_batch), whole)
+
+
+def test_stored_frozen_blocks_give_the_same_gradient():
+    found = gradients(objective(last_blocks=1), training=False)
+    assert "visual.transformer.resblocks.1.mlp.c_fc.weight" in found
+    assert not [name for name in found if "resblocks.0" in name or "embedding" in name]
+    assert_equal_gradients(found, gradients(objective(), training=False))
+
+
+TWO_PROCESSES = """
+import sys, torch
+from test_training import gradients, objective
+from cliplab.train import processes
+job = objective()
+with processes.joined(torch.device("cpu")):
+    found = gradients(job, micro_batch=4)
+    processes.average_gradients(list(job.model.parameters()))
+if processes.is_leader():
+    torch.save(found, sys.argv[1])
+"""
+TORCHRUN = ("-m", "torch.distributed.run", "--nproc_per_node=2", "--master_addr=127.0.0.1")
+
+
+def test_two_processes_give_the_whole_gradient(tmp_path):
+    (tmp_path / "job.py").write_text(TWO_PROCESSES)
+    tests = str(cliplab.ROOT / "tests")
+    ran = python(*TORCHRUN, tmp_path / "job.py", tmp_path / "found.pt", PYTHONPATH=tests)
+    assert ran.status == 0, ran.err
+    assert_equal_gradients(gradients(objective()), torch.load(tmp_path / "found.pt"))
+
+
+def test_the_command_under_torchrun(class_folder, tmp_path):
+    flags = (f"--dataset={class_folder}", f"--out={tmp_path / 'run'}", "--epochs=2", "--json")
+    ran = python(*TORCHRUN, "-m", "cliplab", "train", "--from_scratch", *flags)
+    assert len(json.loads(ran.out)["history"]) == ran.err.count("validation loss") == 2
+
+
+def test_a_killed_run_resumes_to_the_same_weights(run, class_folder, tmp_path):
+    flags = (
+        "train-vit",
+        f"--dataset={class_folder}",
+        "--epochs=8",
+        "--patience=8",
+        "--batch_size=8",
+    )
+    assert run(*flags, f"--out={tmp_path / 'whole'}").status == 0
+    out = tmp_path / "killed"
+    with subprocess.Popen([sys.executable, "-m", "cliplab", *flags, f"--out={out}"]) as process:
+        while not (out / "last.safetensors").exists() and process.poll() is None:
+            time.sleep(0.01)
+        process.kill()
+    assert "Pass --resume" in run(*flags, f"--out={out}").err
+    assert "lr 0.0008" in run(*flags, f"--out={out}", "--resume", "--lr=0.1").err
+    assert "epoch 8/8" in run(*flags, f"--out={out}", "--resume").err
+    for name in ("best.safetensors", "last.safetensors"):
+        whole = load_file(tmp_path / "whole" / name)
+        torch.testing.assert_close(load_file(out / name), whole, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("options", [{}, {"last_blocks": 1, "interpolate": 0.5}])
+def test_resuming_within_an_epoch(tmp_path, monkeypatch, options):
+    monkeypatch.setattr(loop, "SAVE_SECONDS", 0)
+    history = Run(objective(**options), RECIPE, tmp_path / "whole").train()
+
+    broken = Run(objective(**options), RECIPE, tmp_path / "broken")
+    broken.optimizer.register_step_post_hook(lambda *_: broken.state.step == 4 and sys.exit())
+    with pytest.raises(SystemExit):
+        broken.train()
+    resumed = Run(objective(**options), RECIPE, tmp_path / "broken")
+    resumed.resume()
+    assert resumed.state.step == 4
+    assert resumed.train() == history
+    found, whole = (load_file(tmp_path / name / "last.safetensors") for name in ("broken", "whole"))
+    torch.testing.assert_close(found, whole, atol=0, rtol=0)
+
+
+def test_a_non_finite_loss_keeps_the_last_good_checkpoint(tmp_path):
+    job = objective()
+    run = Run(job, RECIPE, tmp_path)
+    job.constrain = lambda: run.state.step == 4 and job.model.visual.proj.data.fill_(math.nan)
+    with pytest.raises(InputError, match="stopped being finite"):
+        run.train()
+    assert cliplab.load(tmp_path / "last.safetensors")[0].visual.proj.isfinite().all()
+
+
+def test_early_stopping(tmp_path):
+    recipe = dataclasses.replace(RECIPE, epochs=20, lr=0, patience=2)
+    assert len(Run(objective(), recipe, tmp_path).train()) == 3
+
+
+def test_the_temperature_starts_at_7_hundredths_and_is_clamped():
+    job = objective(small_clip())
+    assert 1 / job.model.logit_scale.exp().item() == pytest.approx(0.07)
+    job.model.logit_scale.data.fill_(9)
+    job.constrain()
+    assert job.model.logit_scale.exp().item() == pytest.approx(100)
+
+
+def test_interpolation():
+    job = objective(interpolate=0.25)
+    job.model.text_projection.data += 1
+    change = job.finished_weights()["text_projection"] - tiny_clip().text_projection
+    torch.testing.assert_close(change, torch.full_like(change, 0.75))
+
+
+def test_schedules():
+    classic = [learning_rate(PRESETS["classic"].recipe, step, 10) for step in (0, 49, 50)]
+    assert classic == [3e-4, 3e-4, 1.5e-4]
+    rates = [learning_rate(RECIPE, step, 100) for step in range(300)]
+    assert (rates.index(max(rates)), min(rates) > 0, rates[-1] < 1e-6) == (29, True, True)
+
+
+@torch.no_grad()
+def test_a_saved_clip_is_the_same_model(tmp_path):
+    model = small_clip().eval()
+    use_gelu(model)
+    cliplab.save(model, tmp_path / "clip.safetensors")
+    batch = torch.randn(2, 3, 32, 32), cliplab.tokenize(["a b", "c"])
+    torch.testing.assert_close(
+        cliplab.load(tmp_path / "clip.safetensors")[0](*batch), model(*batch)
+    )
+
+
+def test_a_saved_classifier_keeps_its_preprocessing(class_folder, tmp_path):
+    dataset = load_dataset(str(class_folder))
+    design = Design(16, 4, 32, 1, 8, "gelu", dropout=0.1, mean=[0.5] * 3, std=[0.5] * 3)
+    classifier = Classifier(design, dataset.classes)
+    Run(
+        Supervised(classifier, dataset), dataclasses.replace(RECIPE, epochs=1), tmp_path / "r"
+    ).train()
+    found = load_classifier(tmp_path / "r").predictions(dataset).logits
+    torch.testing.assert_close(found, classifier.predictions(dataset).logits)
+    with pytest.raises(InputError, match="vit-1 format"):
+        cliplab.load(tmp_path / "r")
+
+
+@torch.no_grad()
+def test_transfer_starts_as_zero_shot(tiny):
+    names, images = F.normalize(torch.randn(5, 24)), torch.randn(9, 3, 32, 32)
+    classifier = from_clip(tiny, list("abcde"), names, 32)
+    assert classifier.vit(images).argmax(1).equal((tiny.encode_image(images) @ names.T).argmax(1))
+
+
+def test_a_trained_clip_works_in_every_command(run, class_folder, tmp_path):
+    scratch, tuned, dataset = tmp_path / "scratch", tmp_path / "tuned", f"--dataset={class_folder}"
+    ran = run(
+        "train",
+        "--from_scratch",
+        dataset,
+        f"--out={scratch}",
+        "--batch_size=6",
+        "--epochs=6",
+        "--json",
+    )
+    assert json.loads(ran.out)["top1"] == 100
+    rows = [f"{path},{path.parent.name} {path.stem}" for path in class_folder.glob("*/*.png")]
+    (tmp_path / "pairs.csv").write_text("\n".join(["image,caption", *rows]), encoding="utf-8")
+    pairs = f"--pairs={tmp_path / 'pairs.csv'}"
+    ran = run("train", pairs, dataset, f"--model={scratch}", f"--out={tuned}", "--last_blocks=1")
+    assert ("text to image R@1" in ran.out, "zero-shot" in ran.out) == (True, True)
+
+    for line in (
+        ("classify", f"--image_path={class_folder}"),
+        ("eval", dataset),
+        ("probe", dataset),
+        ("retrieve", pairs),
+        ("search", class_folder, "red"),
+    ):
+        assert json.loads(run(*line, f"--model={tuned / 'best.safetensors'}", "--json").out)
+
+    first, second = tmp_path / "first", tmp_path / "second"
+    assert run("train-vit", dataset, f"--init={tuned}", f"--out={first}", "--epochs=1").status == 0
+    flags = ("--preset=classic", "--epochs=1", "--num_train=6", f"--out={second}")
+    assert run("train-vit", dataset, *flags).status == 0
+    ran = run(
+        "train-vit",
+        dataset,
+        f"--checkpoint={first}",
+        f"--checkpoint={second}",
+        f"--out={tmp_path / 'both'}",
+    )
+    assert (
+        ran.out.count("top-1") == (tmp_path / "both/report.html").read_text().count("Errors:") == 2
+    )
