@@ -3,6 +3,7 @@
 from cliplab.commands import flags
 from cliplab.commands.shell import command
 from cliplab.embed.cache import Cache, engine_folder
+from cliplab.files import cache_folder
 
 
 @command
@@ -13,8 +14,8 @@ def main() -> None:
     cache = Cache()
     if args.clear:
         cache.clear()
-        for engine in engine_folder().glob("*.onnx"):
-            engine.unlink()
+        for file in [*engine_folder().glob("*.onnx"), *cache_folder().glob("last-search.jpg")]:
+            file.unlink()
     features = cache.path.stat().st_size if cache.path.exists() else 0
     engines = sum(engine.stat().st_size for engine in engine_folder().glob("*.onnx"))
     print(cache.path.parent)

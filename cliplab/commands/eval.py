@@ -34,7 +34,7 @@ def parse_flags(doc: str | None) -> argparse.Namespace:
     )
     add("--adapt", action="store_true", help="also learn from the images, without their labels")
     add("--calibrate", action="store_true", help="also fit a temperature on training images")
-    add("--num_train", type=flags.positive, default=1000, help="for --calibrate (default: 1000)")
+    add("--num_train", type=flags.positive, default=2000, help="for --calibrate (default: 2000)")
     add("--out", type=flags.path, help="a new folder for report.html and predictions.csv")
     flags.add_sample_flags(parser)
     flags.add_model_flags(parser)

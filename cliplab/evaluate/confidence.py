@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from cliplab.errors import InputError
@@ -66,12 +65,13 @@ def calibration_error(confidence: Tensor, correct: Tensor) -> float:
 
 
 def fit_temperature(logits: Tensor, labels: Tensor) -> float:
-    """The divisor of the logits, from 0.1 to 10, that gives the labels the most probability."""
+    """The divisor of the logits, from 0.1 to 10, at which mean confidence equals accuracy."""
+    best, predicted = logits.max(dim=1)
+    # One more hit and one more miss, so that a few lucky images cannot claim certainty.
+    accuracy = (int((predicted == labels).sum()) + 1) / (len(labels) + 2)
     low, high = 0.1, 10.0
-    for _ in range(30):  # the loss has one valley, so drop its higher third each time
-        left, right = low + (high - low) / 3, high - (high - low) / 3
-        if F.cross_entropy(logits / left, labels) < F.cross_entropy(logits / right, labels):
-            high = right
-        else:
-            low = left
-    return (low + high) / 2
+    for _ in range(16):  # confidence falls as the temperature rises, so halve the range
+        middle = math.sqrt(low * high)
+        confidence = (best / middle - (logits / middle).logsumexp(dim=1)).exp().mean()
+        low, high = (middle, high) if confidence > accuracy else (low, middle)
+    return math.sqrt(low * high)

@@ -9,7 +9,7 @@ MEASURED = {
     ("ViT-B/32", "cifar100", "superclass"): 63.34,
     ("ViT-B/32", "cifar100", "{}"): 60.45,
     ("ViT-B/32", "cifar100", "a photo of {}"): 58.44,
-    ("ViT-B/32", "cifar10", "paper"): 0,
+    ("ViT-B/32", "cifar10", "paper"): 89.83,
 }
 # From open_clip's published results and from the CLIP paper, which differ by a point or more.
 PUBLISHED = {
