@@ -19,7 +19,7 @@ from cliplab.data.checkpoints import (
 from cliplab.data.hub import MODELS, model_name
 from cliplab.data.preprocess import Preprocess
 from cliplab.errors import InputError
-from cliplab.files import read_text
+from cliplab.files import read_text, user_path
 from cliplab.model import CLIP
 from cliplab.towers.resnet import ModifiedResNet
 from cliplab.towers.variants import ConvStem, activation_of, use_gelu, use_stem
@@ -63,8 +63,6 @@ def load(
         use_gelu(model)
     check_fit(model, weights, path)
     model.load_state_dict(weights, assign=True)  # uses the file's memory, without a copy
-    if device.type == "cuda":  # its convolutions would round to 10 bits of precision
-        torch.backends.cudnn.allow_tf32 = False
     return model.to(device).eval(), Preprocess(model.visual.input_resolution)
 
 
@@ -81,7 +79,7 @@ def architecture(model: CLIP) -> dict[str, Any]:
 
 
 def check_device(name: str | torch.device) -> torch.device:
-    """The device, if this machine has it."""
+    """The device, set to full float32, if this machine has it."""
     if str(name) == "cpu":
         return torch.device("cpu")
     working = ["cpu"]
@@ -91,12 +89,13 @@ def check_device(name: str | torch.device) -> torch.device:
         working += ["mps", "mps:0"]
     if str(name).lower() not in working:
         raise InputError(f"The device {name} is not available. These work: {', '.join(working)}.")
+    torch.backends.cudnn.allow_tf32 = False  # or CUDA's convolutions keep only 10 bits
     return torch.device(str(name).lower())
 
 
 def find_checkpoint(name: str, data_dir: str | Path | None) -> Path:
     """The file that a name or a path stands for."""
-    path = checkpoint_in(Path(name).expanduser())
+    path = checkpoint_in(user_path(name))
     if path.is_file():
         return path
     if known := model_name(name):

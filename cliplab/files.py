@@ -10,15 +10,22 @@ import platformdirs
 from cliplab.errors import InputError
 
 
+def user_path(text: str | Path) -> Path:
+    """A path as typed. No shell expands the ~ in --flag=~/photos."""
+    return Path(os.path.expanduser(text))
+
+
 def cache_folder() -> Path:
     """The folder for whatever can be computed again."""
-    return Path(os.environ.get("CLIPLAB_CACHE") or platformdirs.user_cache_dir("cliplab"))
+    return user_path(os.environ.get("CLIPLAB_CACHE") or platformdirs.user_cache_dir("cliplab"))
 
 
 def data_folder(given: str | Path | None) -> Path | None:
     """The user's folder of weights and data: the one given, or else CLIPLAB_DATA."""
     folder = given or os.environ.get("CLIPLAB_DATA")
-    return Path(folder).expanduser() if folder else None
+    if folder and not user_path(folder).is_dir():
+        raise InputError(f"The data folder {folder} does not exist. Check the path.")
+    return user_path(folder) if folder else None
 
 
 def read_text(path: Path) -> str:
@@ -52,7 +59,7 @@ def refuse_existing(path: Path) -> None:
 
 def check_new_folder(folder: Path) -> None:
     """Stop before any work is done whose output would mix with earlier files, or not fit."""
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+    if folder.exists() and (not folder.is_dir() or any(folder.glob("[!.]*"))):
         raise InputError(f"{folder} is not empty, and nothing is overwritten. Name a new folder.")
     nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     if not (nearest.is_dir() and os.access(nearest, os.W_OK)):

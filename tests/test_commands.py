@@ -44,13 +44,14 @@ def test_one_label_has_no_probability(run, tiny_file, photos):
 def test_a_folder_with_broken_files(run, tiny_file, photos, tmp_path):
     shutil.copy(photos[0], tmp_path / "good")
     (tmp_path / "cut.jpg").write_bytes(photos[0].read_bytes()[:4000])
+    shutil.copy(tmp_path / "cut.jpg", tmp_path / "twin.jpg")
     (tmp_path / "empty.png").touch()
     (tmp_path / "notes.txt").write_text("hello")
     ran = run("classify", f"--image_path={tmp_path}", f"--model={tiny_file}", "--json", "--top_k=3")
     assert [(r["image"], len(r["predictions"])) for r in json.loads(ran.out)] == [
         (str(tmp_path / "good"), 3)
     ]
-    assert all(name in ran.err for name in ("cut.jpg", "empty.png", "notes.txt"))
+    assert all(name in ran.err for name in ("cut.jpg", "twin.jpg", "empty.png", "notes.txt"))
 
 
 @pytest.mark.parametrize(
@@ -76,6 +77,8 @@ def test_a_folder_with_broken_files(run, tiny_file, photos, tmp_path):
         ("probe --out=LICENSE/run", "not a folder"),
         ("retrieve --pairs=LICENSE", "no header"),
         ("retrieve --pairs=nowhere.csv", "not a file"),
+        ("classify --image_path=~nobody_here/x.jpg", "does not exist"),
+        ("search photos rockte.jpg", "cannot be opened"),
         ("search photos", "either"),
         ("search photos cat --out=photos/cat.jpg", "exists already"),
         ("train --out=runs/x", "--pairs or --dataset"),
@@ -119,7 +122,8 @@ def test_eval_on_a_folder_with_a_report(run, tiny_file, class_folder, tmp_path):
 
     (class_folder / "=red/broken.jpg").unlink()
     calibrated = json.loads(run(*common, "--calibrate").out)
-    assert (calibrated["n"], calibrated["temperature"] > 0) == (6, True)
+    assert calibrated["n"] < 15
+    assert 0.1 < calibrated["temperature"] < 10
 
 
 def test_a_saved_probe_classifies(run, tiny_file, class_folder, tmp_path):

@@ -1,6 +1,7 @@
 import ast
 import json
 import re
+import signal
 import subprocess
 import sys
 import tomllib
@@ -144,6 +145,15 @@ def test_a_crash_shows_the_students_line(answer, monkeypatch):
     assert result.status == WRONG
     assert result.line == answer_lines(SOLUTION["model.py"], "vit_output")[0]
     assert answer in result.message
+
+
+def test_an_endless_loop_ends_in_a_background_job(monkeypatch):
+    monkeypatch.setattr(checks, "TRIAL_SECONDS", 0.2)
+    handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        assert "endless" in answering("predict", "for _ in range(10**9): pass").message
+    finally:
+        signal.signal(signal.SIGINT, handler)
 
 
 def test_an_earlier_exercise_blocks_a_later_one():

@@ -48,8 +48,19 @@ def test_class_folders(class_folder):
     dataset = load_dataset(str(class_folder))
     assert dataset.classes == ["=red", "bleu été", "gr<e>en & $co$"]
     train, test = load_train_and_test(str(class_folder))
-    assert (len(train), Counter(test.labels)) == (24, {0: 2, 1: 2, 2: 2})
-    assert not set(train.images) & set(test.images)
+    assert sorted(train.images + test.images) == sorted(dataset.images)
+    assert 0 < len(test) < len(train)
+    for i in range(5):
+        noise(i).save(class_folder / f"=red/0{i}.png")
+    assert not set(train.images) & set(load_train_and_test(str(class_folder))[1].images)
+
+
+def test_unlabelled_test_images_are_no_class(tmp_path):
+    for name in ("train/cat", "train/dog", "test"):
+        (tmp_path / name).mkdir(parents=True)
+        noise(0).save(tmp_path / name / "0.png")
+    with pytest.raises(InputError, match="no test folder"):
+        load_dataset(str(tmp_path))
 
 
 def test_split_folders_share_their_classes(tmp_path):

@@ -110,6 +110,12 @@ def test_no_cache_hides_an_edited_image(tiny, tmp_path, monkeypatch):
     assert Encoder(tiny).images([path]).equal(Encoder(tiny, cache=False).images([noise(1)]))
 
 
+def test_a_callers_autocast_does_not_reach_the_cache(tiny):
+    with torch.autocast("cpu"):
+        Encoder(tiny).texts(TEXTS)
+    assert_plain(tiny, Encoder(tiny))
+
+
 def test_each_input_is_computed_once(tiny, computed):
     Encoder(tiny).images(IMAGES[:10] * 2)
     assert sum(computed) == 10

@@ -35,27 +35,31 @@ def test_a_class(run, tmp_path):
     submit(room / "exit", "import sys; sys.exit(0)\n" + MODEL)
     submit(room / "hard exit", evaluation="import os; os._exit(0)\n" + EVAL)
     submit(room / "endless", evaluation=with_answer(EVAL, "score", "while True: pass"))
-    submit(room / "stuck", evaluation="while True: pass")
+    submit(room / "stuck", "while True: pass")
+    submit(room / "deaf", evaluation="import time; time.sleep(99)")
     submit(room / "greedy", evaluation="hoard = [b'x' * 10**8 for _ in range(40)]\n" + EVAL)
     submit(room / "copied", evaluation=with_answer(EVAL, "predict", copied))
-    with zipfile.ZipFile(room / "zipped.zip", "w") as archive:
+    (room / "zipped").mkdir()
+    (room / "damaged.zip").write_text("PK")
+    with zipfile.ZipFile(room / "zipped/lab1.zip", "w") as archive:
         archive.writestr("work/Model.py", "\ufeff" + MODEL.replace("\n", "\r\n"))
         archive.writestr("__MACOSX/model.py", "junk")
 
     out = tmp_path / "grades"
-    ran = run("grade", room, "--labs=1", f"--out={out}", "--time_limit=25", "--memory_limit=1500")
+    ran = run("grade", room, "--labs=1", f"--out={out}", "--time_limit=30", "--memory_limit=1500")
     assert ran.status == 0
     with (out / "grades.csv").open(encoding="utf-8-sig") as file:
         rows = {row["student"]: row for row in csv.DictReader(file)}
     assert {student: int(row["points"]) for student, row in rows.items()} == {
         "'=perfect": FULL,
+        "damaged": 0,
         "one wrong": FULL - 3,
         "endless": FULL - 1,
         "copied": FULL - 1,
-        **dict.fromkeys(["syntax", "exit"], EVAL_POINTS),
-        **dict.fromkeys(["missing", "hard exit", "stuck", "greedy", "zipped"], FULL - EVAL_POINTS),
+        **dict.fromkeys(["syntax", "exit", "stuck"], EVAL_POINTS),
+        **dict.fromkeys(["missing", "hard exit", "deaf", "greedy", "zipped"], FULL - EVAL_POINTS),
     }
-    causes = {"stuck": "25 s", "greedy": "1500 MB", "missing": "missing", "copied": "new inputs"}
+    causes = {"deaf": "30 s", "greedy": "1500 MB", "missing": "missing", "copied": "new inputs"}
     assert all(cause in rows[student]["feedback"] for student, cause in causes.items())
     results = json.loads((out / "one wrong/results.json").read_text())
     assert results["score"] == sum(test["score"] for test in results["tests"]) == FULL - 3

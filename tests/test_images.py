@@ -48,6 +48,12 @@ def test_16_bit_grey_is_scaled(tmp_path, suffix):
     assert np.asarray(read_image(tmp_path / f"deep.{suffix}"))[0, :, 0].tolist() == [0, 128, 255]
 
 
+@pytest.mark.parametrize("mode", ["I", "F"])
+def test_32_bit_grey_with_8_bit_values(mode):
+    grey = noise(0).convert("L")
+    assert read_image(grey.convert(mode)).tobytes() == grey.convert("RGB").tobytes()
+
+
 @pytest.mark.parametrize("suffix", ["heic", "avif", "webp", "gif", "bmp", "jpg"])
 def test_formats(tmp_path, suffix):
     Image.new("RGB", (64, 48), (200, 40, 90)).save(tmp_path / f"plain.{suffix}")

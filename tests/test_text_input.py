@@ -26,7 +26,7 @@ LABELS = ["a dog's toy", "café"]
         "a dog's toy; café",
         "[“a dog's toy”, “café”]",
         "a dog's toy\ncafé",
-        "a dog's toy, café, CAFÉ, cafe\u0301, a  dog's toy",
+        "a dog's toy, café, CAFÉ, cafe\u0301, a dog\u2019s toy, a  dog's toy",
     ],
 )
 def test_typed_labels(text):

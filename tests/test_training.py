@@ -140,7 +140,7 @@ def test_a_killed_run_resumes_to_the_same_weights(run, class_folder, tmp_path):
     assert run(*flags, f"--out={tmp_path / 'whole'}").status == 0
     out = tmp_path / "killed"
     with subprocess.Popen([sys.executable, "-m", "cliplab", *flags, f"--out={out}"]) as process:
-        while not (out / "last.safetensors").exists() and process.poll() is None:
+        while not (out / "curves.png").exists() and process.poll() is None:
             time.sleep(0.01)
         process.kill()
     assert "Pass --resume" in run(*flags, f"--out={out}").err
@@ -231,7 +231,7 @@ def test_a_saved_classifier_keeps_its_preprocessing(class_folder, tmp_path):
 @torch.no_grad()
 def test_transfer_starts_as_zero_shot(tiny):
     names, images = F.normalize(torch.randn(5, 24)), torch.randn(9, 3, 32, 32)
-    classifier = from_clip(tiny, list("abcde"), names, 32)
+    classifier = from_clip(tiny, list("abcde"), names)
     assert classifier.vit(images).argmax(1).equal((tiny.encode_image(images) @ names.T).argmax(1))
 
 
@@ -243,7 +243,7 @@ def test_a_trained_clip_works_in_every_command(run, class_folder, tmp_path):
         dataset,
         f"--out={scratch}",
         "--batch_size=6",
-        "--epochs=6",
+        "--epochs=12",
         "--json",
     )
     assert json.loads(ran.out)["top1"] == 100

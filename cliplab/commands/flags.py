@@ -6,6 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
+from cliplab.files import user_path
+
 if TYPE_CHECKING:
     from cliplab.embed.encoder import Encoder
 
@@ -38,10 +40,10 @@ positive = whole_number(1)
 
 
 def path(text: str) -> Path:
-    """A flag's type. No shell expands the ~ in --flag=~/photos."""
+    """A flag's type."""
     if not text:
         raise argparse.ArgumentTypeError("the path is empty")
-    return Path(text).expanduser()
+    return user_path(text)
 
 
 def number(low: float, high: float) -> Callable[[str], float]:
@@ -72,10 +74,10 @@ def add_model_flags(parser: Parser) -> None:
     add_run_flags(parser)
 
 
-def add_sample_flags(parser: Parser) -> None:
+def add_sample_flags(parser: Parser, default: str = "all") -> None:
     """For every command that measures on a data set."""
     add = parser.add_argument
-    add("--num_samples", type=positive, help="test on this many images (default: all)")
+    add("--num_samples", type=positive, help=f"test on this many images (default: {default})")
     add("--seed", type=whole_number(0), default=0, help="decides all that is random (default: 0)")
 
 

@@ -8,7 +8,6 @@ The first search reads every photo. Later ones read only what is new or changed.
 
 import argparse
 import json
-import os
 from pathlib import Path
 
 from cliplab.commands import flags
@@ -18,9 +17,10 @@ from cliplab.data.folders import find_files
 from cliplab.errors import InputError
 from cliplab.evaluate.search import Match, search
 from cliplab.evaluate.sheet import contact_sheet
-from cliplab.files import atomic, cache_folder, refuse_existing
+from cliplab.files import atomic, cache_folder, refuse_existing, user_path
 
 MOST_ON_A_SHEET = 100
+PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".heic", ".webp")  # such a query is an example
 
 
 def save_sheet(matches: list[Match], path: Path) -> None:
@@ -55,8 +55,8 @@ def main() -> None:
             raise InputError(f"{args.out} is not a picture's name. End it in .jpg or .png.")
         refuse_existing(args.out)
     query = args.image_path or " ".join(args.words)
-    if Path(query).suffix and os.path.isfile(query):
-        query = Path(query)
+    if str(query).lower().endswith(PHOTO_SUFFIXES):
+        query = user_path(query)
     photos = find_files(args.folder)
     matches = search(flags.load_encoder(args), photos, query, args.top_k)
     if args.json:

@@ -18,7 +18,7 @@ from cliplab.commands.training import add_training_flags, check_out, train
 from cliplab.data.datasets import Dataset, load_dataset, load_train_and_test
 from cliplab.data.labels import distinct_labels
 from cliplab.data.pairs import Pairs, read_pairs
-from cliplab.data.prompts import PAPER_TEMPLATES, fill
+from cliplab.data.prompts import PAPER_TEMPLATES, check_template, fill
 from cliplab.embed.encoder import Encoder
 from cliplab.eval_cifar100 import zero_shot
 from cliplab.evaluate.retrieval import retrieve
@@ -49,7 +49,7 @@ def parse_flags() -> argparse.Namespace:
         help=f"share of the original weights in the fine-tuned ones (default: {INTERPOLATE})",
     )
     add_training_flags(parser)
-    flags.add_sample_flags(parser)
+    flags.add_sample_flags(parser, "all of --dataset, or 1000 of it with --pairs")
     flags.add_model_flags(parser)
     args = parser.parse_args()
     if not (args.pairs or args.dataset):
@@ -91,7 +91,7 @@ def print_change(before: dict[str, Any], after: dict[str, Any]) -> None:
 def main() -> None:
     args = parse_flags()
     device = check_out(args)
-    templates = distinct_labels(args.prompt_template or PAPER_TEMPLATES)
+    templates = distinct_labels(map(check_template, args.prompt_template or PAPER_TEMPLATES))
     test_pairs = read_pairs(args.test_pairs) if args.test_pairs else None
     model = starting_model(args).to(device)
     Encoder(model, args.fast)  # refuses --fast now, if it is going to
@@ -116,16 +116,15 @@ def main() -> None:
         recipe = contrastive.LAST_BLOCKS if last_blocks else contrastive.WHOLE
         interpolate = INTERPOLATE if args.interpolate is None else args.interpolate
     objective = contrastive.Contrastive(model, data, last_blocks, interpolate, args.seed)
+    if args.pairs and not test_pairs:
+        test_pairs = pairs.select([data.sources[row] for row in objective.validation_rows])
+    tests = (test, templates, test_pairs)
+    before = measure(Encoder(model, args.fast), *tests) if is_leader() else {}
     history = train(args, device, recipe, objective)
     if not is_leader():
         return
 
-    if args.pairs and not test_pairs:
-        test_pairs = pairs.select([data.sources[row] for row in objective.validation_rows])
-    before, after = (
-        measure(Encoder(clip.to(device), args.fast), test, templates, test_pairs)
-        for clip in (starting_model(args), load(args.out)[0])
-    )
+    after = measure(Encoder(load(args.out, device)[0], args.fast), *tests)
     if args.json:
         print(json.dumps({**after, "before": before, "history": history}))
     else:

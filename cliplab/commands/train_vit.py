@@ -28,8 +28,7 @@ from cliplab.train.classifier import Classifier, from_clip, load_classifier
 from cliplab.train.processes import is_leader
 from cliplab.train.supervised import PRESETS, TRANSFER, Supervised
 
-TRANSFER_IMAGES = 10_000  # seen in all; a smaller data set gets more epochs, up to 10
-TRANSFER_SIZE_FOR_CIFAR = 128  # its images have 32 pixels, so 224 would add work and no detail
+TRANSFER_IMAGES = 6000  # seen in all; a smaller data set gets more epochs, up to 10
 
 
 def parse_flags() -> argparse.Namespace:
@@ -49,14 +48,9 @@ def parse_flags() -> argparse.Namespace:
 def train_classifier(args: argparse.Namespace, device: torch.device, dataset: Dataset) -> None:
     torch.manual_seed(args.seed)
     if args.init:
-        clip, preprocess = load(args.init, download_root=args.data_dir)
+        clip = load(args.init, download_root=args.data_dir)[0]
         names = ensemble(encode_prompts(Encoder(clip), fill(PAPER_TEMPLATES, dataset.classes)))
-        size = (
-            min(preprocess.size, TRANSFER_SIZE_FOR_CIFAR)
-            if cifar_named(args.dataset)
-            else preprocess.size
-        )
-        classifier, augment = from_clip(clip, dataset.classes, names, size), True
+        classifier, augment = from_clip(clip, dataset.classes, names), True
         dataset = dataset.sample(args.num_train or TRANSFER_IMAGES, args.seed)
         epochs = min(10, math.ceil(TRANSFER_IMAGES / len(dataset)))
         recipe = dataclasses.replace(TRANSFER, epochs=epochs)

@@ -35,12 +35,10 @@ def check_out(args: argparse.Namespace) -> torch.device:
     """Refuse early what would fail late. Returns this process's device."""
     if args.out is None:
         raise InputError("Name a folder for the checkpoints, as in --out=runs/first.")
-    if not args.resume and (args.out / "last.safetensors").exists():
-        raise InputError(f"{args.out} holds a run. Pass --resume, or name a new folder.")
-    if not args.resume:
+    if not (args.out / "last.safetensors").exists():
         check_new_folder(args.out)
-    elif not (args.out / "last.safetensors").exists() and (args.out / "best.safetensors").exists():
-        raise InputError(f"{args.out} has no last.safetensors to resume from. Name a new folder.")
+    elif not args.resume:
+        raise InputError(f"{args.out} holds a run. Pass --resume, or name a new folder.")
     return own_device(check_device(args.device))
 
 

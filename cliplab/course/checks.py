@@ -4,6 +4,7 @@ import _thread
 import ast
 import functools
 import json
+import signal
 import sys
 import threading
 import traceback
@@ -73,6 +74,8 @@ def time_limit(seconds: float) -> Iterator[None]:
         late.set()
         _thread.interrupt_main()
 
+    # A background job starts with Ctrl+C ignored.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     timer = threading.Timer(seconds, interrupt)
     timer.start()
     try:
@@ -83,6 +86,7 @@ def time_limit(seconds: float) -> Iterator[None]:
         raise TimeoutError(f"still running after {seconds} s. Is a loop endless?") from stop
     finally:
         timer.cancel()
+        signal.signal(signal.SIGINT, handler)
 
 
 def plain(output: object) -> dict[str, Any]:
@@ -142,7 +146,8 @@ def forbidden_call(exercise: Exercise, source: str) -> str:
     """A complaint if the file uses a function that would do the exercise for the student."""
     if not exercise.without:
         return ""
-    used = {getattr(n, "attr", None) or getattr(n, "id", None) for n in ast.walk(ast.parse(source))}
+    calls = [node.func for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Call)]
+    used = {ast.unparse(function).split(".")[-1] for function in calls}
     names = used.intersection(exercise.without)
     return f"It works, but the exercise is to write it without {names.pop()}." if names else ""
 

@@ -64,4 +64,5 @@ def write_handout(folder: Path, open_labs: Collection[int]) -> None:
     for name, content in project_files(open_labs).items():
         path = folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content)
+        if not path.exists():  # a hidden file, such as .gitignore, may be there
+            path.write_bytes(content)

@@ -2,10 +2,12 @@
 
 import os
 import zipfile
+import zlib
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
+from cliplab.console import note
 from cliplab.data.folders import is_hidden
 from cliplab.errors import InputError
 
@@ -32,9 +34,11 @@ def find_submissions(folder: Path, files: Collection[str]) -> list[Submission]:
                 f"{folder} holds both exercise files and submissions such as {others[0].name}. "
                 "Move the loose files into a folder for their student."
             )
-        students = [folder.resolve()]
+        return [read_submission(folder.resolve(), files)]
     if not students:
         raise InputError(f"{folder} holds no submissions. Give each student a folder or a zip.")
+    for path in sorted(set(entries) - set(students)):
+        note(f"Not graded: {path} is neither a folder nor a zip file.")
     return [read_submission(path, files) for path in students]
 
 
@@ -44,8 +48,10 @@ def read_submission(path: Path, files: Collection[str]) -> Submission:
     for file in files:
         try:
             sources[file] = read_member(path, file)
-        except (InputError, OSError, zipfile.BadZipFile, RuntimeError) as error:
+        except (InputError, OSError, RuntimeError) as error:
             faults[file] = str(error)
+        except (zipfile.BadZipFile, zlib.error, EOFError):
+            faults[file] = "The zip file is damaged."
     unique = path.is_dir() or path.with_suffix("").is_dir()
     return Submission(path.name if unique else path.stem, sources, faults)
 
@@ -59,6 +65,9 @@ def read_member(path: Path, file: str) -> str:
             found = (Path(folder, name) for name in members)
             # A link could point at the solution.
             names += [p.relative_to(path).as_posix() for p in found if not p.is_symlink()]
+        zips = [name for name in names if name.lower().endswith(".zip")]
+        if len(zips) == 1 and not any(name.endswith(".py") for name in names):  # as Moodle has it
+            return read_member(path / zips[0], file)
         with (path / choose(names, file)).open("rb") as stream:
             content = stream.read(MAX_FILE_BYTES + 1)
     else:

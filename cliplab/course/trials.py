@@ -23,10 +23,12 @@ class Dice:
 
     def __init__(self, seed: int):
         self.seed = seed
-        self.images, self.texts, self.seq, self.embed_dim = 3, 4, 5, 7
-        self.width, self.context, self.classes = 12, 11, 6
+        self.images, self.embed_dim, self.width, self.context, self.classes = 3, 7, 12, 11, 6
+        self.side, self.ends = 18, [8, 2, 5, 3]  # of an image; of each text
         if seed:  # the grader's sizes are others again
-            self.images, self.embed_dim, self.width, self.classes = 6, 9 + seed % 2 * 4, 16, 14
+            self.images, self.embed_dim, self.width, self.context, self.classes = 6, 13, 16, 15, 14
+            self.side, self.ends = 27, [11, *(2 + self.labels("ends", 4, 9)).tolist()]
+        self.seq, self.texts = 1 + (self.side // 9) ** 2, len(self.ends)
 
     def stream(self, name: str) -> np.random.RandomState:
         return np.random.RandomState([self.seed, zlib.crc32(name.encode())])
@@ -48,8 +50,8 @@ class Dice:
     def token_ids(self) -> Tensor:
         """Texts of different lengths. One holds the id 0, which is also the word "!"."""
         ids = 1 + self.labels("ids", self.texts * self.context, 49405).view(self.texts, -1)
-        ids[:, 0], ids[1, 2] = 49406, 0
-        for row, end in enumerate([2, 8, 5, 3]):
+        ids[:, 0], ids[0, 2] = 49406, 0
+        for row, end in enumerate(self.ends):
             ids[row, end], ids[row, end + 1 :] = 49407, 0
         return ids
 
@@ -62,7 +64,7 @@ class Fixed(nn.Module):
         self.output = nn.Parameter(torch.empty(shape))
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.output * 1
+        return self.output[:, : x.shape[1]] * 1
 
 
 def with_gradient(dice: Dice, outputs: Outputs, inputs: list[Tensor]) -> Outputs:
@@ -92,15 +94,15 @@ def input_to(layer: nn.Module, run: Callable[[], object]) -> Any:
 def tiny_vit(module: Any, dice: Dice, real_blocks: bool = False) -> tuple[Any, Tensor]:
     if not real_blocks:
         module.Transformer = lambda *_, **__: Fixed(dice.seq, dice.images, dice.width)
-    vit = module.VisionTransformer(18, 9, dice.width, 2, 2, dice.embed_dim)
-    return dice.randomise(vit), dice.normal("images", dice.images, 3, 18, 18) / 8
+    vit = module.VisionTransformer(dice.side, 9, dice.width, 2, 2, dice.embed_dim)
+    return dice.randomise(vit), dice.normal("images", dice.images, 3, dice.side, dice.side) / 8
 
 
 def tiny_clip(module: Any, dice: Dice, real_blocks: bool = False) -> Any:
     if not real_blocks:
-        module.Transformer = lambda *_, **__: Fixed(9, dice.texts, dice.width)
+        module.Transformer = lambda *_, **__: Fixed(1 + max(dice.ends), dice.texts, dice.width)
     return dice.randomise(
-        module.CLIP(dice.embed_dim, 18, 1, 8, 9, dice.context, 49408, dice.width, 2, 2)
+        module.CLIP(dice.embed_dim, dice.side, 1, 8, 9, dice.context, 49408, dice.width, 2, 2)
     )
 
 
@@ -126,7 +128,7 @@ def vit_tokens(module: Any, dice: Dice) -> Outputs:
 def vit_output(module: Any, dice: Dice) -> Outputs:
     vit, images = tiny_vit(module, dice)
     learned = [vit.transformer.output, vit.ln_post.weight, vit.proj]
-    return with_gradient(dice, {"x": vit(images)}, learned)
+    return with_gradient(dice, {"x": vit(images), "x for one image": vit(images[:1])}, learned)
 
 
 def whole_vit(module: Any, dice: Dice) -> Outputs:
@@ -144,7 +146,9 @@ def text_positions(module: Any, dice: Dice) -> Outputs:
 def text_output(module: Any, dice: Dice) -> Outputs:
     clip = tiny_clip(module, dice)
     learned = [clip.transformer.output, clip.text_projection]
-    return with_gradient(dice, {"x": clip.encode_text(dice.token_ids())}, learned)
+    ids = dice.token_ids()
+    outputs = {"x": clip.encode_text(ids), "x for one text": clip.encode_text(ids[:1])}
+    return with_gradient(dice, outputs, learned)
 
 
 def logits(module: Any, dice: Dice) -> Outputs:
@@ -153,14 +157,14 @@ def logits(module: Any, dice: Dice) -> Outputs:
     texts = dice.normal("texts", dice.texts, dice.embed_dim).requires_grad_()
     clip.encode_image, clip.encode_text = lambda _: images * 1, lambda _: texts * 1
     clip.logit_scale.data = 1.5 + dice.normal("scale").tanh() / 2
-    per_image, per_text = clip(torch.zeros(dice.images, 3, 18, 18), dice.token_ids())
+    per_image, per_text = clip(torch.zeros(dice.images, 3, dice.side, dice.side), dice.token_ids())
     outputs = {"logits_per_image": per_image, "logits_per_text": per_text}
     return with_gradient(dice, outputs, [images, texts, clip.logit_scale])
 
 
 def whole_clip(module: Any, dice: Dice) -> Outputs:
     clip = tiny_clip(module, dice, real_blocks=True)
-    images = dice.normal("images", dice.images, 3, 18, 18) / 8
+    images = dice.normal("images", dice.images, 3, dice.side, dice.side) / 8
     return {"logits_per_image": clip(images, dice.token_ids())[0]}
 
 

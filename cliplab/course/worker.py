@@ -16,8 +16,13 @@ def main(folder: Path) -> None:
     gc.freeze()
     gc.enable()
     job = json.loads((folder / "job.json").read_text(encoding="utf-8"))
+    checks.LOAD_SECONDS = 15  # so that a file which never loads leaves time for the others
+    stuck: dict[str, checks.Outcome] = {}
     for exercise in (EXERCISES[name] for name in job["exercises"]):
-        outcome = checks.attempt(exercise, job["sources"][exercise.file], job["seed"])
+        source = job["sources"][exercise.file]
+        outcome = stuck.get(exercise.file) or checks.attempt(exercise, source, job["seed"])
+        if f"after {checks.LOAD_SECONDS} s" in outcome.error:
+            stuck[exercise.file] = outcome
         # The student's own check words the feedback. It has no say in the points.
         feedback = outcome.error
         if not feedback.startswith("TimeoutError"):

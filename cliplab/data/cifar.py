@@ -86,8 +86,6 @@ Examples = tuple[list[ImageSource], list[int]]
 def read_cifar(cifar: Cifar, split: str, data_dir: str | Path | None) -> Examples:
     """The images and labels: from this machine, else Hugging Face, else CIFAR's own server."""
     given = data_folder(data_dir)
-    if given and not given.is_dir():
-        raise InputError(f"The data folder {given} does not exist. Check the path.")
     file = cifar.hub_file(split)
     if given and (given / file.place).is_file():
         return read_parquet(cifar, given / file.place)

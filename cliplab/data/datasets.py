@@ -1,6 +1,8 @@
 """Images with a class each."""
 
 import dataclasses
+import os
+import zlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,8 +14,10 @@ from cliplab.console import note
 from cliplab.data.cifar import CIFAR, Cifar, read_cifar
 from cliplab.data.folders import files_below, is_hidden
 from cliplab.data.images import ImageSource
-from cliplab.data.labels import distinct_labels, label_key
+from cliplab.data.labels import distinct_labels
 from cliplab.errors import InputError
+from cliplab.files import user_path
+from cliplab.tokenizer import clean
 
 
 @dataclass(frozen=True)
@@ -81,38 +85,38 @@ def load_dataset(name: str, split: str = "test", data_dir: str | Path | None = N
         names = [f"{split} {row}" for row in range(len(images))]
         return Dataset(cifar.name, cifar.classes, images, labels, names)
 
-    root = Path(name).expanduser()
+    root = user_path(name)
     if not root.is_dir():
         raise InputError(f"{name} is not a data set. Use cifar10, cifar100 or a folder.")
     parts = split_folders(root) or {split: root}
     spelled = [class_name(folder) for part in parts.values() for folder in subfolders(part)]
-    if len({text.lower() for text in spelled}) < 2:
+    if len({clean(text) for text in spelled}) < 2:
         raise InputError(f"{root} needs one subfolder of images per class, and at least two.")
     classes = distinct_labels(sorted(spelled))
-    label_of = {label_key(text): label for label, text in enumerate(classes)}
+    label_of = {clean(text): label for label, text in enumerate(classes)}
     images, labels = [], []
-    for folder in sorted(parts[split].iterdir()):
-        if is_hidden(folder.name):
-            continue
+    for folder in visible(parts[split]):
         if not folder.is_dir():
             note(f"Skipped: {folder} is in no class's subfolder.")
             continue
         files = files_below(folder)
         images += files
-        labels += [label_of[label_key(class_name(folder))]] * len(files)
+        labels += [label_of[clean(class_name(folder))]] * len(files)
     if not images:
         raise InputError(f"The subfolders of {parts[split]} hold no images. Add some.")
     return Dataset(name, classes, images, labels, [str(path) for path in images])
 
 
 def load_train_and_test(name: str, data_dir: str | Path | None = None) -> tuple[Dataset, Dataset]:
-    """Both splits. A folder that has none always gives the same fifth of each class to the test."""
+    """Both splits. A folder that has none gives about a fifth of its images to the test."""
     test = load_dataset(name, "test", data_dir)
-    if cifar_named(name) or split_folders(Path(name).expanduser()):
+    if cifar_named(name) or split_folders(user_path(name)):
         return load_dataset(name, "train", data_dir), test
-    kept, held = hold_out(test.labels, 0.2, seed=0)
-    if not held:
-        raise InputError(f"{name} has too few images to keep any for a test. Add more.")
+    # By name, so that adding a photo cannot move an earlier one from training to the test.
+    is_held = [zlib.crc32(os.fsencode(Path(file).name)) % 5 == 0 for file in test.names]
+    kept, held = ([i for i, x in enumerate(is_held) if x == side] for side in (False, True))
+    if not (kept and held):
+        raise InputError(f"{name} has too few images to split for training and a test. Add more.")
     return test.select(kept), test.select(held)
 
 
@@ -126,11 +130,17 @@ def split_folders(root: Path) -> dict[str, Path]:
     train = next((named[name] for name in ("train", "training") if name in named), None)
     tests = ("test", "testing", "val", "valid", "validation")
     test = next((named[name] for name in tests if name in named), None)
+    if train and not test and not any(path.is_file() for path in visible(train)):
+        raise InputError(f"{root} has no test folder with classes in it. Pass --dataset={train}.")
     return {"train": train, "test": test} if train and test else {}
 
 
 def subfolders(folder: Path) -> list[Path]:
-    return [path for path in folder.iterdir() if path.is_dir() and not is_hidden(path.name)]
+    return [path for path in visible(folder) if path.is_dir()]
+
+
+def visible(folder: Path) -> list[Path]:
+    return [folder / name for name in sorted(os.listdir(folder)) if not is_hidden(name)]
 
 
 def class_name(folder: Path) -> str:

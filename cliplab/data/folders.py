@@ -5,6 +5,7 @@ from pathlib import Path
 
 from cliplab.console import note
 from cliplab.errors import InputError
+from cliplab.files import user_path
 
 SYSTEM_FILES = {"thumbs.db", "desktop.ini", "__macosx", "@eadir"}
 
@@ -16,7 +17,7 @@ def is_hidden(name: str) -> bool:
 
 def find_files(path: str | Path) -> list[Path]:
     """The file itself, or the visible files in and below a folder, in order of name."""
-    path = Path(path).expanduser()
+    path = user_path(path)
     if not path.exists():
         raise InputError(f"{path} does not exist. Check the path.")
     if not path.is_dir():

@@ -108,7 +108,10 @@ def to_rgb(image: Image.Image) -> Image.Image:
 def deep_grey_to_8_bits(image: Image.Image) -> Image.Image:
     """16-bit or floating-point grey, scaled. Pillow's own conversion clips it to white."""
     values = np.asarray(image)
-    white = 1 if image.mode == "F" else 65535
+    # 32-bit files do not say which value is white, so take the first usual one that fits.
+    usual = {"F": (1, 255, 65535), "I": (255, 65535)}.get(image.mode, (65535,))
+    peak = np.nanmax(values)
+    white = next((value for value in usual if peak < 1.001 * value), peak)
     grey = np.nan_to_num(values * np.float32(255 / white)).round().clip(0, 255)
     if "transparency" in image.info:
         grey[values == image.info["transparency"]] = 255

@@ -3,13 +3,13 @@
 import ast
 import os
 import re
-import unicodedata
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
 from cliplab.errors import InputError
-from cliplab.files import read_text
+from cliplab.files import read_text, user_path
+from cliplab.tokenizer import clean
 
 MAX_LABELS = 50_000
 MAX_FILE_BYTES = 20_000_000
@@ -19,7 +19,7 @@ FILE_NAME = re.compile(r"[^,;\[]+\.(txt|csv|tsv|json)", re.IGNORECASE)
 
 def parse_labels(text: str) -> list[str]:
     """The distinct labels in a typed list, or in the file that `text` names."""
-    path = Path(os.path.expanduser(text))
+    path = user_path(text)
     if os.path.isfile(path):
         return distinct_labels(read_label_file(path))
     if FILE_NAME.fullmatch(text):
@@ -32,17 +32,12 @@ def distinct_labels(labels: Iterable[str]) -> list[str]:
     distinct: dict[str, str] = {}
     for label in labels:
         if label := " ".join(label.split()):
-            distinct.setdefault(label_key(label), label)
+            distinct.setdefault(clean(label), label)
         if len(distinct) > MAX_LABELS:
             raise InputError(f"There are over {MAX_LABELS:,} labels, the limit. Use fewer.")
     if not distinct:
         raise InputError('There are no labels. Give some, as in --labels="a cat, a dog".')
     return list(distinct.values())
-
-
-def label_key(label: str) -> str:
-    """Equal for labels that CLIP cannot tell apart."""
-    return unicodedata.normalize("NFC", label.lower())
 
 
 def read_label_file(path: Path) -> list[str]:

@@ -24,7 +24,13 @@ class Preprocess:
     size: int
 
     def __call__(self, image: ImageSource) -> Tensor:
-        return normalize(to_pixels(centre_square(read_image(image), self.size)))
+        return normalize(self.pixels(image))
+
+    def pixels(self, image: ImageSource, reduced: bool = False) -> Tensor:
+        """Bytes from 0 to 255. With `reduced`, a large JPEG is decoded at a smaller size."""
+        picture = read_image(image, at_least=round(1.5 * self.size) if reduced else None)
+        square = np.array(centre_square(picture, self.size))
+        return torch.from_numpy(square).permute(2, 0, 1).contiguous()
 
 
 def centre_square(image: Image.Image, size: int) -> Image.Image:
@@ -39,11 +45,6 @@ def centre_square(image: Image.Image, size: int) -> Image.Image:
     x, y = image.width / width, image.height / height
     box = (left * x, top * y, (left + size) * x, (top + size) * y)
     return image.resize((size, size), Image.Resampling.BICUBIC, box)
-
-
-def to_pixels(image: Image.Image) -> Tensor:
-    """Bytes from 0 to 255. [3, H, W]."""
-    return torch.from_numpy(np.array(image)).permute(2, 0, 1).contiguous()
 
 
 def normalize(pixels: Tensor, mean: Sequence[float] = MEAN, std: Sequence[float] = STD) -> Tensor:

@@ -2,11 +2,11 @@
 
 import os
 from collections.abc import Sequence
-from pathlib import Path
 
 from cliplab.data.cifar import SUPERCLASS
 from cliplab.data.labels import distinct_labels, read_lines
 from cliplab.errors import InputError
+from cliplab.files import user_path
 
 # The 18 CIFAR templates of the CLIP paper (Radford et al., 2021).
 PHOTOS = ("", "blurry ", "black and white ", "low contrast ", "high contrast ", "bad ", "good ")
@@ -51,8 +51,8 @@ def prompt_set(name: str, classes: Sequence[str]) -> list[list[str]]:
         if unknown := [label for label in classes if label not in SUPERCLASS]:
             raise InputError(f"{unknown[0]} has no superclass. Only CIFAR-100's classes have one.")
         return with_superclass(classes, [SUPERCLASS[label] for label in classes])
-    if os.path.isfile(path := os.path.expanduser(name)):
-        return fill(distinct_labels(read_lines(Path(path))), classes)
+    if os.path.isfile(path := user_path(name)):
+        return fill(distinct_labels(read_lines(path)), classes)
     if "{}" not in name:
         raise InputError(f"{name} is not paper, superclass, a file, or a template with {{}}.")
     return fill([name], classes)

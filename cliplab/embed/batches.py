@@ -9,8 +9,8 @@ from contextlib import nullcontext
 import torch
 from torch import Tensor
 
-from cliplab.data.images import ImageSource, read_image
-from cliplab.data.preprocess import centre_square, normalize, to_pixels
+from cliplab.data.images import ImageSource
+from cliplab.data.preprocess import Preprocess, normalize
 from cliplab.embed import shortcuts
 from cliplab.errors import InputError
 from cliplab.model import CLIP, VisionTransformer
@@ -68,8 +68,7 @@ def image_batches(
         results: list[Batch] = []
         for row in rows:
             try:
-                picture = read_image(images[row], at_least=round(1.5 * size) if reduced else None)
-                pixels[row] = to_pixels(centre_square(picture, size))
+                pixels[row] = Preprocess(size).pixels(images[row], reduced)
             except InputError as error:
                 results.append(([row], error.with_traceback(None)))
         if pixels:

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import PIL
@@ -97,9 +98,10 @@ class Encoder:
 
         recipe = (make_tower, image_batches, PIL.__version__)
         fingerprint = tower_fingerprint(self.model, "image", recipe)
-        return self._features(
-            fingerprint, content_digests(images, self.cache), compute, "image", skip
-        )
+        contents = content_digests(images, self.cache)
+        names = [image if isinstance(image, str | Path) else "An image" for image in images]
+        name = names.__getitem__ if skip else None
+        return self._features(fingerprint, contents, compute, "image", name)
 
     def _features(
         self,
@@ -107,9 +109,12 @@ class Encoder:
         contents: Sequence[bytes | None],
         compute: Callable[[list[int]], Iterator[Batch]],
         unit: str,
-        skip: bool = False,
+        name: Callable[[int], object] | None = None,
     ) -> Readable:
-        """Take what the cache has, compute the rest, and store it along the way."""
+        """Take what the cache has, compute the rest, and store it along the way.
+
+        With `name`, which says what an input is called, faulty inputs are skipped.
+        """
         cache = self.cache if fingerprint else Cache(enabled=False)
         keys = [
             xxhash.xxh3_128_digest((fingerprint or b"") + content) if content else os.urandom(16)
@@ -127,13 +132,18 @@ class Encoder:
         faults: dict[int, str] = {}
         unsaved: dict[bytes, bytes] = {}
         saved_at = time.monotonic()
-        with progress(f"Encoding {unit}s", len(missing), unit) as bar:
+        exact = torch.autocast(self.model.logit_scale.device.type, enabled=False)
+        with exact, progress(f"Encoding {unit}s", len(missing), unit) as bar:
             try:
                 for done, result in compute([rows[0] for rows in missing]) if missing else ():
                     if isinstance(result, InputError):
-                        if not skip:
+                        if name is None:
                             raise result
-                        faults |= dict.fromkeys(missing[done[0]], str(result))
+                        first, *copies = missing[done[0]]
+                        faults[first] = str(result)
+                        faults |= {
+                            row: f"{name(row)} is a copy of {name(first)}." for row in copies
+                        }
                     else:
                         check_features(result, (len(done), features.shape[1]), unit)
                         for i, feature in zip(done, result.numpy(), strict=True):
@@ -148,7 +158,7 @@ class Encoder:
 
         rows = [row for row in range(len(keys)) if row not in faults]
         kept = features[rows] if faults else features
-        return Readable(rows, torch.from_numpy(kept), list(dict.fromkeys(faults.values())))
+        return Readable(rows, torch.from_numpy(kept), [faults[row] for row in sorted(faults)])
 
 
 def token_ids(texts: Sequence[str], model: CLIP, truncate: bool) -> list[tuple[int, ...]]:

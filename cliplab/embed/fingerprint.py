@@ -26,6 +26,7 @@ def tower_fingerprint(model: CLIP, tower: str, *extras: object) -> bytes | None:
     """
     digest = xxhash.xxh3_128(f"{tower} {torch.__version__}".encode())
     parts: list[object] = [type(model), model.logit_scale.device.type, *extras]
+    parts.append(torch.get_float32_matmul_precision())
     for name, module in model.named_modules():
         if name and name.startswith("visual") != (tower == "image"):
             continue

@@ -23,7 +23,7 @@ class Bin:
 
 
 def stable_softmax(logits: Tensor) -> Tensor:
-    """Probabilities along the last axis, for logits of any size."""
+    """Probabilities for logits of any size. [rows, classes] in and out."""
     # Exercise softmax: Set probabilities to exp(logits), scaled so that each row sums
     # to 1. Logits of 500 or -500 must work. Do without PyTorch's own softmax.
     weights = (logits - logits.amax(dim=-1, keepdim=True)).exp()
@@ -44,7 +44,7 @@ def zero_shot_confidence(sims: Sequence[float] | Tensor, tau: float) -> tuple[in
         raise InputError(f"tau must be a finite number above 0, and is {tau}.")
     index = int(values.argmax())
     # A tiny tau could overflow the division, unless nothing is above 0.
-    probabilities = stable_softmax((values - values[index]) / tau)
+    probabilities = stable_softmax((values - values[index])[None] / tau)[0]
     return index, round(probabilities[index].item(), 4)
 
 

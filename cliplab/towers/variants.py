@@ -1,6 +1,5 @@
 """Small changes to the towers of model.py, made from outside."""
 
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cliplab.model import ResidualAttentionBlock, VisionTransformer
@@ -56,13 +55,3 @@ def use_dropout(model: nn.Module, rate: float) -> None:
         block.attn.dropout = rate
         block.mlp.gelu = nn.Sequential(block.mlp.get_submodule("gelu"), nn.Dropout(rate))
         block.mlp.add_module("dropout", nn.Dropout(rate))
-
-
-def resized_positions(positions: Tensor, grid: int) -> Tensor:
-    """A ViT's positional embedding for another number of patches. [1 + grid * grid, width]."""
-    old = round((len(positions) - 1) ** 0.5)
-    plane = positions[1:].T.reshape(1, -1, old, old)  # [1, width, old, old]
-    plane = F.interpolate(plane, (grid, grid), mode="bicubic")
-    resized = positions[:1].repeat(1 + grid * grid, 1)
-    resized[1:] = plane[0].flatten(1).T
-    return resized

@@ -86,7 +86,7 @@ def load_classifier(path: str | Path) -> Classifier:
     return classifier
 
 
-def from_clip(clip: CLIP, classes: list[str], names: Tensor, image_size: int) -> Classifier:
+def from_clip(clip: CLIP, classes: list[str], names: Tensor) -> Classifier:
     """CLIP's image tower, starting as its zero-shot classifier. names is [classes, embed_dim]."""
     vit = clip.visual
     if not isinstance(vit, VisionTransformer):
@@ -94,15 +94,15 @@ def from_clip(clip: CLIP, classes: list[str], names: Tensor, image_size: int) ->
     patch, width, blocks = variants.patch_size_of(vit), len(vit.proj), variants.blocks_of(vit)
     stem = isinstance(vit.conv1, variants.ConvStem)
     heads, activation = blocks[0].attn.num_heads, variants.activation_of(vit)
-    grid = max(1, image_size // patch)
     with SkipInitialisation():
-        design = Design(grid * patch, patch, width, len(blocks), heads, activation, stem)
+        design = Design(vit.input_resolution, patch, width, len(blocks), heads, activation, stem)
         classifier = Classifier(design, classes)
     weights = vit.state_dict()
-    weights["positional_embedding"] = variants.resized_positions(
-        weights["positional_embedding"], grid
-    )
     # CLIP scales unit features by 100. Unnormalised, its features are about 10 long.
     weights["proj"] = 10 * weights["proj"] @ (names - names.mean(dim=0)).T
     classifier.vit.load_state_dict(weights)
+    # The first third finds edges and textures, which serve any task. Freezing it saves time.
+    new = classifier.vit.requires_grad_(False)
+    for part in (*new.transformer.resblocks[len(blocks) // 3 :], new.ln_post, new.proj):
+        part.requires_grad_(True)
     return classifier

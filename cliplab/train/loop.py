@@ -69,13 +69,15 @@ class Run:
         self.optimizer = make_optimizer(parameters, recipe)
         self.steps_per_epoch = math.ceil(len(objective.train_rows) / recipe.batch_size)
         self.settings = {**asdict(recipe), **objective.settings}
-        del self.settings["micro_batch"]  # changes the memory, not the result
+        del self.settings["micro_batch"]  # it may be needed to fit the memory
         self.state = State()
         self.last = out / "last.safetensors"
 
     def train(self) -> list[dict[str, float]]:
         """Run to the end, or until validation stops improving. Returns the history."""
         try:
+            if not self.last.exists():  # from now on, --resume knows the folder as this run's
+                self.save_last()
             while len(self.state.history) < self.recipe.epochs:
                 if self.state.epochs_since_best >= self.recipe.patience:
                     note(f"Stopping early: no gain for {self.recipe.patience} epochs.")
@@ -83,10 +85,9 @@ class Run:
                 self.train_epoch()
                 self.finish_epoch()
         except FloatingPointError:
-            kept = f" The last good checkpoint is {self.last}." if self.last.exists() else ""
             raise InputError(
-                f"The loss stopped being finite at step {self.state.step + 1}.{kept} "
-                "Start a new run with a lower --lr."
+                f"The loss stopped being finite at step {self.state.step + 1}. The last good "
+                f"checkpoint is {self.last}. Start a new run with a lower --lr."
             ) from None
         return self.state.history
 

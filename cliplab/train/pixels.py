@@ -10,8 +10,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cliplab.console import note, progress
-from cliplab.data.images import ImageSource, read_image
-from cliplab.data.preprocess import centre_square, to_pixels
+from cliplab.data.images import ImageSource
+from cliplab.data.preprocess import Preprocess
 from cliplab.errors import InputError
 from cliplab.train.processes import is_leader
 
@@ -35,7 +35,7 @@ def decode_once(images: Sequence[ImageSource], size: int) -> tuple[list[int], Te
 
     def decode(image: ImageSource) -> Tensor | InputError:
         try:
-            return to_pixels(centre_square(read_image(image), size))
+            return Preprocess(size).pixels(image)
         except InputError as error:
             return error
 

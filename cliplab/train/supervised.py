@@ -30,7 +30,7 @@ HALF = (0.5, 0.5, 0.5)  # as mean and spread, it scales pixels to [-1, 1]
 PRESETS = {
     "default": Preset(
         Design(image_size=32, patch_size=8, width=128, depth=3, heads=4, stem=True),
-        Recipe(epochs=12, batch_size=64, lr=8e-4, patience=4),
+        Recipe(epochs=8, batch_size=64, lr=8e-4, patience=4),
     ),
     "classic": Preset(
         Design(
@@ -40,7 +40,7 @@ PRESETS = {
         augment=False,
     ),
 }
-TRANSFER = Recipe(epochs=1, batch_size=32, lr=2e-5)
+TRANSFER = Recipe(epochs=1, batch_size=32, lr=1.5e-5)
 
 
 class Supervised:
