@@ -40,6 +40,7 @@ def test_typed_labels(text):
         "\ufeffa dog's toy\r\n\r\n  café  ",
         '"a dog\'s toy";;\n;;\n"café";;\n',
         "a dog's toy, café\n",
+        "sep=,\n# Exported today\nMy things\n\nLabel\na dog's toy\ncafé",
         json.dumps(LABELS, indent=2),
     ],
 )
@@ -75,6 +76,14 @@ def test_any_text_gives_labels_or_a_message(text):
 def test_bad_labels(text, cause):
     with pytest.raises(InputError, match=cause):
         parse_labels(text)
+
+
+def test_commas_in_a_label_file(tmp_path):
+    (tmp_path / "one.txt").write_text("tench, Tinca tinca\ngoldfish")
+    assert parse_labels(str(tmp_path / "one.txt")) == ["tench, Tinca tinca", "goldfish"]
+    (tmp_path / "two.txt").write_text("0,tench\n1,goldfish")
+    with pytest.raises(InputError, match="several columns"):
+        parse_labels(str(tmp_path / "two.txt"))
 
 
 def test_another_encoding_is_named(tmp_path):

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
+from cliplab.console import note
 from cliplab.errors import InputError
 from cliplab.files import read_text, user_path
 from cliplab.tokenizer import clean
@@ -14,6 +15,7 @@ from cliplab.tokenizer import clean
 MAX_LABELS = 50_000
 MAX_FILE_BYTES = 20_000_000
 QUOTES = {"'": "'", '"': '"', "‘": "’", "“": "”"}  # noqa: RUF001
+HEADER = re.compile(r"labels?|class(es|[ _]?names?)?|categor(y|ies)", re.IGNORECASE)
 FILE_NAME = re.compile(r"[^,;\[]+\.(txt|csv|tsv|json)", re.IGNORECASE)
 
 
@@ -44,15 +46,28 @@ def read_label_file(path: Path) -> list[str]:
     """One label a line. A file may also hold a list as it would be typed."""
     lines = read_lines(path, keep_quotes=True)
     if len(lines) == 1 or (lines[0].startswith("[") and lines[-1].endswith("]")):
-        return split_list(read_text(path))
-    return [unquote(line) for line in lines]
+        return split_list(lines[0] if len(lines) == 1 else read_text(path))
+    # In a text file, "tench, Tinca tinca" is one label, unless every line looks like that.
+    split = [bool(re.search("[,;]", re.sub('"[^"]*"', "", line))) for line in lines]
+    if all(split) or (any(split) and path.suffix.lower() == ".csv"):
+        raise InputError(
+            f"{path} seems to have several columns. Keep one, and put quotes around a label "
+            "that holds a comma."
+        )
+    labels = [unquote(line) for line in lines]
+    header = next((i for i, label in enumerate(labels[:3]) if HEADER.fullmatch(label)), None)
+    if header is None:
+        return labels
+    note(f'{path}: "{labels[header]}" is taken as the header, and the labels start below it.')
+    return labels[header + 1 :]
 
 
 def read_lines(path: Path, keep_quotes: bool = False) -> list[str]:
-    """The lines with text, less the padding and the quotes that a spreadsheet adds."""
+    """The lines with text, less comments and what a spreadsheet adds."""
     if path.stat().st_size > MAX_FILE_BYTES:
         raise InputError(f"{path} is too large for a list of at most {MAX_LABELS:,} items.")
     lines = [cell for line in read_text(path).splitlines() if (cell := line.strip(",;\t \xa0"))]
+    lines = [line for line in lines if not line.startswith(("# ", "```", "sep="))]
     if not lines:
         raise InputError(f"{path} is empty. Write one item on each line.")
     if len(lines) > 1 and any("\t" in line for line in lines):
