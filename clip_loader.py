@@ -182,7 +182,7 @@ def check_fit(model: nn.Module, weights: Weights, path: Path) -> None:
     if found:
         raise InputError(
             f"The weights in {path} do not fit the model: {'; '.join(found)}. "
-            "If you have edited model.py, run python test.py."
+            "If you have edited model.py, check it: uv run python test.py."
         )
 
 

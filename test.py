@@ -56,7 +56,7 @@ def details(result: "Result", hint: int) -> str:
         lines += [f"Hint {n}: {text}" for n, text in enumerate(exercise.hints[:hint], start=1)]
         if hint < len(exercise.hints):
             which, level = ("another", f"={hint + 1}") if hint else ("a", "")
-            lines.append(f"For {which} hint: python test.py --{exercise.flag} --hint{level}")
+            lines.append(f"For {which} hint: uv run python test.py --{exercise.flag} --hint{level}")
     return textwrap.indent("\n".join(lines), "    ")
 
 
@@ -84,7 +84,7 @@ def print_progress(results: list["Result"], hint: int) -> None:
     if unfinished:
         print(f"\nNext: {headline(unfinished[0])}\n{details(unfinished[0], hint)}")
     else:
-        print("\nEvery check passes. Try: python classify.py --image_path=photos/cat.jpg")
+        print("\nAll pass. Try: uv run python classify.py --image_path=photos/cat.jpg")
 
 
 def wait_for_save(exercises: list[Exercise], since: list[float]) -> None:

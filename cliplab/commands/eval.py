@@ -64,7 +64,7 @@ def verdict(run: Predictions, expected: tuple[float, float] | None) -> str:
         return f"{figure}: agrees"
     if distance <= 1.5 * run.error:
         return f"{figure}: unusual, try more images"
-    return f"{figure}: too far for chance, run python test.py"
+    return f"{figure}: too far for chance, check with uv run python test.py"
 
 
 def run(zero_shot: ZeroShot, doc: str | None) -> None:

@@ -92,7 +92,7 @@ def time_limit(seconds: float) -> Iterator[None]:
 def plain(output: object) -> dict[str, Any]:
     """An output as JSON can hold it."""
     if not isinstance(output, Tensor):
-        return {"kind": type(output).__name__, "shape": [], "values": []}
+        return {"kind": f"of the type {type(output).__name__}", "shape": [], "values": []}
     kind = "floats" if output.is_floating_point() else "whole numbers"
     kind = "booleans" if output.dtype == torch.bool else kind
     values = [float(f"{x:.7g}") for x in output.detach().flatten()[:10_000].tolist()]
@@ -118,7 +118,8 @@ def difference(found: Outcome, expected: Outcome, gradient: bool = True) -> str:
         if gradient:
             return (
                 "The values are right, but the gradient is not, so training would fail.\n"
-                "It is detached somewhere: look for .detach(), .data, .item() or a new tensor."
+                "It is detached somewhere. Look for .detach(), .data, .item(), a new tensor or\n"
+                "Parameter, or a function such as math.exp that gives a plain number."
             )
     return ""
 
@@ -132,8 +133,6 @@ def recorded(name: str) -> dict[str, Outcome]:
 
 def diagnose(exercise: Exercise, found: Outcome) -> str:
     """A sentence that names the mistake, or "" if it is not a known one."""
-    if "inplace operation" in found.error:
-        return "Training needs the old values, so do not change a tensor in place, as += and /= do."
     for when, outcome in recorded(exercise.name).items():
         if when and not difference(found, outcome, gradient=False):
             return f"This is what happens when {when}."
@@ -178,6 +177,8 @@ def check(exercise: Exercise, sources: Mapping[str, str]) -> Result:
             return Result(exercise, TO_DO, "Put your code in place of the `raise` line.", number)
     if found.error and found.line not in lines and not unreadable and (result := blocked()):
         return result
+    if "inplace operation" in fault:
+        fault = "Training needs the old values, so do not change a tensor in place, as += does."
     quoted = source.split("\n")[found.line - 1].strip() if found.line else ""
     parts = [fault, f"    {quoted}" if quoted else "", diagnose(exercise, found)]
     return Result(exercise, WRONG, "\n".join(filter(None, parts)), found.line or start)

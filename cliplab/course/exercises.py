@@ -76,7 +76,7 @@ def with_answer(source: str, name: str, answer: str) -> str:
 
 def stub(name: str) -> str:
     """What stands in an open region. A notebook's own exercises have no flag."""
-    check = f": run python test.py --{EXERCISES[name].flag}" if name in EXERCISES else ""
+    check = f". Check: uv run python test.py --{EXERCISES[name].flag}" if name in EXERCISES else ""
     return f'# TODO: put your code in place of the next line.\n{todo_mark(name)}{check}")'
 
 

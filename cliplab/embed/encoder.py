@@ -182,5 +182,5 @@ def check_features(features: Tensor, shape: tuple[int, int], unit: str) -> None:
     if features.shape != shape or not features.isfinite().all():
         raise InputError(
             f"The model's {unit} features should be {list(shape)} finite numbers, and are not. "
-            "Run python test.py, and check the weights."
+            "Check the weights, and the code: uv run python test.py"
         )

@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cliplab.data.datasets import Dataset, balanced_order, hold_out
+from cliplab.data.datasets import Dataset, balanced_order
 from cliplab.evaluate.adapt import whitening
 from cliplab.evaluate.confidence import fit_temperature
 from cliplab.evaluate.minimise import minimise
@@ -18,8 +18,8 @@ from cliplab.evaluate.predictions import Predictions
 
 # Tried from the strongest down, and divided by the number of training images.
 PENALTIES = (300, 100, 30, 10, 3, 1, 0.3, 0.1)
-FEWEST_HELD_OUT = 50  # fewer images would choose by chance
-USUAL_PENALTY = 100
+ENOUGH_HELD_OUT = 200
+USUAL_PENALTY = 100  # for the few-shot curve, which has no images to spare
 NAME_SCALE = 50  # half of CLIP's own scale, which leaves the images room to overrule the names
 
 
@@ -92,23 +92,29 @@ class Fitter:
 
 
 def fit_probe(features: Tensor, labels: Tensor, class_features: Tensor, seed: int = 0) -> Probe:
-    """The probe for all of the images, with the penalty that suits a held-out fifth best."""
-    fitter = Fitter(features, class_features)
-    kept, held = hold_out(labels.tolist(), 0.2, seed)
-    best_penalty: float = USUAL_PENALTY
-    best_loss, best_temperature, best_values = torch.inf, 1.0, fitter.values
-    for penalty in PENALTIES if len(held) >= FEWEST_HELD_OUT else ():
-        logits = fitter.fit(kept, labels, penalty).logits(features[held])
+    """The probe for all of the images, with the penalty that suits held-out ones best."""
+    rows = sorted(balanced_order(labels.tolist(), seed), key=labels.tolist().__getitem__)
+    # One fifth is held out or, if that is too few to judge by, each fifth in turn.
+    turns = 1 if len(rows) >= 5 * ENOUGH_HELD_OUT else min(5, len(rows))
+    folds = [rows[i::5] for i in range(turns)]
+    fitters = [Fitter(features, class_features) for _ in folds]
+    held_labels = torch.cat([labels[held] for held in folds])
+
+    results = []  # of (loss, penalty, temperature)
+    for penalty in PENALTIES if len(rows) > 1 else ():
+        parts = []
+        for fitter, held in zip(fitters, folds, strict=True):
+            probe = fitter.fit(sorted(set(rows) - set(held)), labels, penalty)
+            parts.append(probe.logits(features[held]))
         # A strong penalty makes a probe timid. A temperature cures that, so it must not count.
-        temperature = fit_temperature(logits, labels[held])
-        loss = F.cross_entropy(logits / temperature, labels[held]).item()
-        if loss >= best_loss:
+        temperature = fit_temperature(logits := torch.cat(parts), held_labels)
+        loss = F.cross_entropy(logits / temperature, held_labels).item()
+        results.append((loss, penalty, temperature))
+        if turns == 1 and loss > min(results)[0]:  # past the best, and each fit takes a while
             break
-        best_penalty, best_loss, best_temperature = penalty, loss, temperature
-        best_values = fitter.values
-    fitter.values = best_values
-    probe = fitter.fit(kept + held, labels, best_penalty)
-    return Probe(probe.weight / best_temperature, probe.bias / best_temperature, best_penalty)
+    _, penalty, temperature = min(results, default=(0, USUAL_PENALTY, 1))
+    probe = fitters[0].fit(rows, labels, penalty)
+    return Probe(probe.weight / temperature, probe.bias / temperature, penalty)
 
 
 def few_shot_probes(
