@@ -114,7 +114,7 @@ def print_json(results: Iterable[Labelled]) -> None:
 def parse_flags() -> argparse.Namespace:
     parser = flags.Parser(__doc__)
     add = parser.add_argument
-    add("--image_path", type=flags.path, required=True, help="an image, or a folder of them")
+    flags.add_images_flag(parser)
     add("--labels", help='"a cat, a dog", or a file with one a line (default: ten common things)')
     add("--prompt_template", action="append", help='default: "a photo of {}"; repeat to average')
     add("--top_k", type=flags.positive, help="labels to print (default: 10, or all with --json)")

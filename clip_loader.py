@@ -1,6 +1,7 @@
 """A model's name or a checkpoint file -> a CLIP with its weights, and its preprocessing."""
 
 import json
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -21,10 +22,14 @@ from cliplab.data.preprocess import Preprocess
 from cliplab.errors import InputError
 from cliplab.files import read_text, user_path
 from cliplab.model import CLIP
+from cliplab.towers.geometric import fold_geometric
+from cliplab.towers.long_text import fold_long_clip
+from cliplab.towers.registers import remove_additions, widen
 from cliplab.towers.resnet import ModifiedResNet
 from cliplab.towers.variants import ConvStem, activation_of, use_gelu, use_stem
 
 FORMAT = "clip-1"
+REGISTERS = "visual.register_tokens"
 
 
 def available_models() -> list[str]:
@@ -37,19 +42,22 @@ def load(
     device: str | torch.device = "cpu",
     jit: bool = False,
     download_root: str | Path | None = None,
+    additions: bool = True,
 ) -> tuple[CLIP, Preprocess]:
     """The model, in float32 and ready to evaluate, and the function that prepares its images.
 
     `download_root` is a folder written by `cliplab download`, and is searched first.
     `jit` is accepted as in OpenAI's package, and changes nothing.
+    Without `additions`, a model's registers and gates are left out.
     """
     device = check_device(device)
     path = find_checkpoint(str(name_or_path), download_root)
     metadata = read_metadata(path, FORMAT, required=False)
     weights = read_weights(path)
     try:
+        weights = fold_long_clip(fold_geometric(weights))
         sizes = infer_sizes(weights)
-    except (KeyError, ValueError, IndexError) as error:
+    except (KeyError, ValueError, IndexError, RuntimeError) as error:
         raise InputError(
             f"{path} is not a CLIP checkpoint in OpenAI's layout: it lacks {error}."
         ) from None
@@ -59,10 +67,18 @@ def load(
             model.visual = build_resnet(weights)  # type: ignore[assignment]
         elif has_stem(weights):
             use_stem(model.visual)
+        if REGISTERS in weights:
+            room = torch.empty(len(weights[REGISTERS]), sizes["vision_width"])
+            gates = count_blocks(weights, "visual.transformer.intermediate_fusion_mlps.")
+            widen(
+                model.visual, room, room, gates if "visual.fusion_mlp.0.bias" in weights else None
+            )
     if (metadata.get("activation") or open_clip_activation(path)) == "gelu":
         use_gelu(model)
     check_fit(model, weights, path)
     model.load_state_dict(weights, assign=True)  # uses the file's memory, without a copy
+    if not additions:
+        remove_additions(model.visual)
     return model.to(device).eval(), Preprocess(model.visual.input_resolution)
 
 
@@ -111,7 +127,8 @@ def infer_sizes(weights: Weights) -> dict[str, int]:
     else:
         vision_width, _, patch_size, _ = weights["visual.conv1.weight"].shape
         patch_size *= ConvStem.SHRINK if has_stem(weights) else 1
-        grid = round((len(weights["visual.positional_embedding"]) - 1) ** 0.5)
+        patches = len(weights["visual.positional_embedding"]) - 1 - len(weights.get(REGISTERS, ()))
+        grid = round(math.sqrt(patches))
     return {
         "embed_dim": embed_dim,
         "image_resolution": grid * patch_size,

@@ -1,5 +1,7 @@
 """The error for mistakes that the user can put right."""
 
+import importlib.util
+
 
 class InputError(ValueError, RuntimeError):
     """Bad input. The message names the thing, the cause and the next step.
@@ -7,3 +9,12 @@ class InputError(ValueError, RuntimeError):
     Commands print it as one line. It is also a RuntimeError, because programs
     written for OpenAI's `clip` package expect that.
     """
+
+
+def require_extra(extra: str, *modules: str) -> None:
+    """Refuse, before any work is done, unless these optional libraries are installed."""
+    if missing := [name for name in modules if not importlib.util.find_spec(name)]:
+        raise InputError(
+            f"This needs {' and '.join(missing)}. In the project's folder, run "
+            f'`uv sync --extra {extra}`, or `pip install ".[{extra}]"`.'
+        )

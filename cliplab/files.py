@@ -61,6 +61,11 @@ def check_new_folder(folder: Path) -> None:
     """Stop before any work is done whose output would mix with earlier files, or not fit."""
     if folder.exists() and (not folder.is_dir() or any(folder.glob("[!.]*"))):
         raise InputError(f"{folder} is not empty, and nothing is overwritten. Name a new folder.")
+    check_writable(folder)
+
+
+def check_writable(folder: Path) -> None:
+    """Stop unless the folder takes new files, or can be made."""
     nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
         raise InputError(f"{nearest} is not a folder that you can write to. Name another.")

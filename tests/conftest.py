@@ -119,3 +119,20 @@ def python(*arguments, cwd=cliplab.ROOT, **environment):
         timeout=600,
     )
     return Ran(done.returncode, done.stdout, done.stderr)
+
+
+COLOURS = {"red": (220, 30, 30), "green": (30, 220, 30), "blue": (30, 30, 220)}
+
+
+@pytest.fixture
+def tables(tmp_path):
+    """pairs.csv and questions.csv, on 24 images whose colour gives the caption and an answer."""
+    pairs, questions = ["image,caption"], ["image,question,answer"]
+    for i in range(24):
+        name = list(COLOURS)[i % 3]
+        noise(i, colour=COLOURS[name]).save(tmp_path / f"{i}.png")
+        pairs += [f"{i}.png,A plain {name} t-shirt on a dog's bed."]
+        questions += [f"{i}.png,what colour is it,{name}", f'{i}.png,what is there,"t_shirt, bed"']
+    (tmp_path / "pairs.csv").write_text("\n".join(pairs))
+    (tmp_path / "questions.csv").write_text("\n".join(questions))
+    return tmp_path

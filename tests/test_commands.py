@@ -101,7 +101,7 @@ def test_bad_input_gets_one_line(run, monkeypatch, line, cause):
 
 @pytest.mark.parametrize("name", COMMANDS)
 def test_help(run, name):
-    assert f"usage: cliplab {name}" in run(name, "--help").out
+    assert f"usage: cliplab {name}" in run(*name.split(), "--help").out
 
 
 def test_eval_on_a_folder_with_a_report(run, tiny_file, class_folder, tmp_path):

@@ -20,7 +20,8 @@ LAYERS = [
     {"clip_loader"},
     {"embed"},
     {"evaluate"},
-    {"train"},
+    {"train", "explain"},
+    {"generate"},
     {"commands", "course", "classify", "eval_cifar100", "test", "__init__", "__main__"},
 ]
 

@@ -1,43 +1,65 @@
 """The `cliplab` command. It imports only the subcommand that was asked for."""
 
-import argparse
 import gc
-import importlib
+import pkgutil
 import sys
 from pathlib import Path
+from typing import NoReturn
 
 from cliplab import ROOT
 
 COMMANDS = {
-    "classify": ("classify", "label a photo, or a folder of them"),
-    "search": ("commands.search", "find photos by a description or an example"),
-    "eval": ("eval_cifar100", "zero-shot accuracy, with error analysis"),
-    "probe": ("commands.probe", "fit a linear classifier on image features"),
-    "retrieve": ("commands.retrieve", "recall at K on images with captions"),
-    "train": ("commands.train", "train or fine-tune CLIP on images with captions"),
-    "train-vit": ("commands.train_vit", "train or evaluate a supervised ViT"),
-    "handout": ("commands.handout", "write the students' project, with TODOs"),
-    "grade": ("commands.grade", "grade a class's submissions"),
-    "download": ("commands.download", "fetch weights and data for use offline"),
-    "cache": ("commands.cache", "show or clear the embedding cache"),
+    "classify": ("classify:main", "label a photo, or a folder of them"),
+    "search": ("commands.search:main", "find photos by a description or an example"),
+    "eval": ("eval_cifar100:main", "zero-shot accuracy, with error analysis"),
+    "probe": ("commands.probe:main", "fit a linear classifier on image features"),
+    "retrieve": ("commands.retrieve:main", "recall at K on images with captions"),
+    "train": ("commands.train:main", "train or fine-tune CLIP on images with captions"),
+    "train-vit": ("commands.train_vit:main", "train or evaluate a supervised ViT"),
+    "compare": ("commands.compare:main", "one table of results for several models"),
+    "explain heatmap": ("commands.heatmap:main", "draw where an image matches a text"),
+    "explain gap": ("commands.gap:gap", "measure how far apart images and texts lie"),
+    "explain map": ("commands.gap:draw_map", "draw images and texts in one plane"),
+    "explain feature": ("commands.inside:feature", "draw what excites a unit of an MLP"),
+    "explain words": ("commands.inside:words", "find the words that match an image best"),
+    "explain gates": ("commands.inside:gates", "plot the class token against the registers"),
+    "caption train": ("commands.caption:train", "train a decoder on captioned images"),
+    "caption eval": ("commands.caption:evaluate", "score it with BLEU and CIDEr"),
+    "caption predict": ("commands.caption:predict", "caption a photo, or a folder of them"),
+    "vqa train": ("commands.vqa:train", "learn to answer questions about images"),
+    "vqa eval": ("commands.vqa:evaluate", "measure how many answers are right"),
+    "vqa predict": ("commands.vqa:predict", "answer a question about a photo"),
+    "generate": ("commands.generate:main", "make an image from a text"),
+    "export": ("commands.export:main", "write the text tower for transformers"),
+    "handout": ("commands.handout:main", "write the students' project, with TODOs"),
+    "grade": ("commands.grade:main", "grade a class's submissions"),
+    "download": ("commands.download:main", "fetch weights and data for use offline"),
+    "cache": ("commands.cache:main", "show or clear the embedding cache"),
 }
 
 
 def main() -> None:
-    listing = "\n".join(f"  {name:10} {job}" for name, (_, job) in COMMANDS.items())
-    parser = argparse.ArgumentParser(
-        prog="cliplab",
-        usage="cliplab COMMAND [--help] ...",
-        description=f"A CLIP course and toolkit.\n\ncommands:\n{listing}",
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
-    parser.add_argument("command", choices=COMMANDS, metavar="COMMAND", help=argparse.SUPPRESS)
-    name = parser.parse_args(sys.argv[1:2] or ["--help"]).command
+    name = next((name for n in (1, 2) if (name := " ".join(sys.argv[1 : 1 + n])) in COMMANDS), None)
+    if name is None:
+        list_commands(sys.argv[1:])
     refuse_other_project()
     gc.disable()  # importing PyTorch makes a million objects and no garbage
-    module = importlib.import_module(f"cliplab.{COMMANDS[name][0]}")
-    sys.argv[:2] = [f"cliplab {name}"]
-    module.main()
+    run = pkgutil.resolve_name(f"cliplab.{COMMANDS[name][0]}")
+    sys.argv[: 1 + len(name.split())] = [f"cliplab {name}"]
+    run()
+
+
+def list_commands(words: list[str]) -> NoReturn:
+    """Help on all commands or on a group such as explain, or an error for an unknown one."""
+    group = [name for name in COMMANDS if name.split()[:1] == words[:1]]
+    names, rest = (group, words[1:]) if group else (list(COMMANDS), words)
+    if rest and rest[0] not in ("-h", "--help"):
+        choices = dict.fromkeys(name.split()[bool(group)] for name in names)
+        print(f"Error: {rest[0]!r} is not a command. Use {', '.join(choices)}.", file=sys.stderr)
+        sys.exit(2)
+    print("usage: cliplab COMMAND [--help] ...\n\nA CLIP course and toolkit.\n\ncommands:")
+    print("\n".join(f"  {name:16} {COMMANDS[name][1]}" for name in names))
+    sys.exit(0)
 
 
 def refuse_other_project() -> None:

@@ -25,7 +25,7 @@ ZeroShot = Callable[[Encoder, Dataset, Prompts], Predictions]
 def parse_flags(doc: str | None) -> argparse.Namespace:
     parser = flags.Parser(doc)
     add = parser.add_argument
-    add("--dataset", default="cifar100", help="cifar100 (default), cifar10, or a folder of classes")
+    flags.add_dataset_flag(parser, "cifar100")
     add("--prompt_template", action="append", help='such as "a photo of a {}."; repeat to average')
     add(
         "--prompts",

@@ -1,15 +1,20 @@
 """The flags that mean the same in every command."""
 
 import argparse
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, NoReturn, TypeVar
 
 from cliplab.files import user_path
 
 if TYPE_CHECKING:
     from cliplab.embed.encoder import Encoder
+    from cliplab.model import CLIP
+
+Item = TypeVar("Item")
+RANGE = re.compile(r"[0-9]{1,5}(-[0-9]{1,5})?")
 
 
 class Parser(argparse.ArgumentParser):
@@ -58,19 +63,77 @@ def number(low: float, high: float) -> Callable[[str], float]:
     return parse
 
 
+def text(typed: str) -> str:
+    """A flag's type."""
+    if not typed.strip():
+        raise argparse.ArgumentTypeError("the text is empty")
+    return typed
+
+
+def listed(item: Callable[[str], Item]) -> Callable[[str], list[Item]]:
+    """A flag's type: different values, with commas or spaces between them."""
+    return lambda typed: list(dict.fromkeys(map(item, typed.replace(",", " ").split() or [""])))
+
+
+def ranges(typed: str) -> list[int]:
+    """A flag's type: "2,8-11" is 2, 8, 9, 10 and 11."""
+    numbers: list[int] = []
+    for part in listed(str)(re.sub(r"\s*-\s*", "-", typed)):
+        ends = [int(end) for end in part.split("-")] if RANGE.fullmatch(part) else []
+        if not ends or ends[0] > ends[-1]:
+            raise argparse.ArgumentTypeError(f"{part!r} is not a number or a range, as in 8-11")
+        numbers += range(ends[0], ends[-1] + 1)
+    return list(dict.fromkeys(numbers))
+
+
+def add_images_flag(parser: Parser) -> None:
+    parser.add_argument("--image_path", type=path, required=True, help="an image, or a folder")
+
+
+def add_pairs_flag(parser: Parser) -> None:
+    parser.add_argument("--pairs", type=path, required=True, help="a CSV: image, caption")
+
+
+def add_dataset_flag(parser: Parser, default: str) -> None:
+    kinds = "cifar10, cifar100, or a folder of classes"
+    parser.add_argument("--dataset", default=default, help=f"{kinds} (default: {default})")
+
+
+def add_seed_flag(parser: Parser) -> None:
+    purpose = "decides all that is random (default: 0)"
+    parser.add_argument("--seed", type=whole_number(0), default=0, help=purpose)
+
+
+def add_fast_flag(parser: Parser) -> None:
+    purpose = "about twice the images per second, nearly exact"
+    parser.add_argument("--fast", action="store_true", help=purpose)
+
+
+def add_model_flag(parser: Parser) -> None:
+    choices = "ViT-B/32 (default), ViT-B/16, ViT-L/14, RN50, a file or a run"
+    parser.add_argument("--model", default="ViT-B/32", help=choices)
+
+
+def add_data_flag(parser: Parser) -> None:
+    purpose = "a folder from `cliplab download` (or set CLIPLAB_DATA)"
+    parser.add_argument("--data_dir", type=path, help=purpose)
+
+
 def add_run_flags(parser: Parser) -> None:
     """For every command that runs a network."""
     add = parser.add_argument
     add("--device", default="cpu", help="cpu (default), cuda or mps")
-    add("--data_dir", type=path, help="a folder from `cliplab download` (or set CLIPLAB_DATA)")
+    add_data_flag(parser)
     add("--json", action="store_true", help="print one JSON document")
 
 
-def add_model_flags(parser: Parser) -> None:
-    """For every command that runs a CLIP."""
+def add_model_flags(parser: Parser, fast: bool = True) -> None:
+    """For every command that runs a CLIP. Those that look inside it have no --fast."""
     add = parser.add_argument
-    add("--model", default="ViT-B/32", help="ViT-B/32 (default), ViT-B/16, ViT-L/14, RN50, a file")
-    add("--fast", action="store_true", help="about twice the images per second, nearly exact")
+    add_model_flag(parser)
+    if fast:
+        add_fast_flag(parser)
+    add("--no_additions", action="store_true", help="leave out the model's registers and gates")
     add_run_flags(parser)
 
 
@@ -78,16 +141,21 @@ def add_sample_flags(parser: Parser, default: str = "all") -> None:
     """For every command that measures on a data set."""
     add = parser.add_argument
     add("--num_samples", type=positive, help=f"test on this many images (default: {default})")
-    add("--seed", type=whole_number(0), default=0, help="decides all that is random (default: 0)")
+    add_seed_flag(parser)
+
+
+def load_model(args: argparse.Namespace) -> "CLIP":
+    """The model that the model flags describe."""
+    from cliplab.clip_loader import load
+
+    return load(args.model, args.device, False, args.data_dir, not args.no_additions)[0]
 
 
 def load_encoder(args: argparse.Namespace) -> "Encoder":
     """The encoder that the model flags describe."""
-    from cliplab.clip_loader import load
     from cliplab.embed.encoder import Encoder
 
-    model, _preprocess = load(args.model, args.device, download_root=args.data_dir)
-    return Encoder(model, fast=args.fast)
+    return Encoder(load_model(args), fast=args.fast)
 
 
 def add_labs_flag(parser: Parser, purpose: str) -> None:

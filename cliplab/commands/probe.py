@@ -25,7 +25,7 @@ from cliplab.files import check_new_folder
 def parse_flags() -> argparse.Namespace:
     parser = flags.Parser(__doc__)
     add = parser.add_argument
-    add("--dataset", default="cifar100", help="cifar100 (default), cifar10, or a folder of classes")
+    flags.add_dataset_flag(parser, "cifar100")
     add("--num_train", type=flags.positive, default=10_000, help="training images (default: 10000)")
     add("--out", type=flags.path, help="a new folder for best.safetensors and the report")
     flags.add_sample_flags(parser)

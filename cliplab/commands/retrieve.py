@@ -21,7 +21,7 @@ def print_recalls(result: Retrieval) -> None:
 @command
 def main() -> None:
     parser = flags.Parser(__doc__)
-    parser.add_argument("--pairs", type=flags.path, required=True, help="a CSV: image, caption")
+    flags.add_pairs_flag(parser)
     flags.add_sample_flags(parser)
     flags.add_model_flags(parser)
     args = parser.parse_args()

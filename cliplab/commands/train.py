@@ -11,6 +11,9 @@ import json
 from dataclasses import asdict
 from typing import Any
 
+import torch
+from torch import Tensor
+
 from cliplab.clip_loader import load
 from cliplab.commands import flags
 from cliplab.commands.shell import command, printable
@@ -18,15 +21,20 @@ from cliplab.commands.training import add_training_flags, check_out, train
 from cliplab.data.datasets import Dataset, load_dataset, load_train_and_test
 from cliplab.data.labels import distinct_labels
 from cliplab.data.pairs import Pairs, read_pairs
+from cliplab.data.preprocess import normalize
 from cliplab.data.prompts import PAPER_TEMPLATES, check_template, fill
 from cliplab.embed.encoder import Encoder
+from cliplab.embed.shortcuts import twin
 from cliplab.eval_cifar100 import zero_shot
-from cliplab.evaluate.retrieval import retrieve
+from cliplab.evaluate.gap import modality_gap
+from cliplab.evaluate.retrieval import encode_pairs, measure_retrieval
 from cliplab.model import CLIP
+from cliplab.towers.long_text import stretch
+from cliplab.towers.registers import GATED_BLOCKS, high_norm_patches, require_vit, widen
 from cliplab.train import captioned, contrastive
 from cliplab.train.processes import is_leader
 
-LAST_BLOCKS, INTERPOLATE = 3, 0.3
+LAST_BLOCKS, INTERPOLATE, GAP_WEIGHT = 3, 0.3, 1
 MOST_IMAGES_TO_TUNE = 10_000  # of a class data set, unless --num_train says more
 
 
@@ -48,6 +56,16 @@ def parse_flags() -> argparse.Namespace:
         type=flags.number(0, 1),
         help=f"share of the original weights in the fine-tuned ones (default: {INTERPOLATE})",
     )
+    add = parser.add_argument_group("changes to the model (see docs/lab5.md)").add_argument
+    add("--registers", type=flags.whole_number(1, 32), help="add this many register tokens")
+    add("--gated", action="store_true", help="add gates as well (and 4 registers by default)")
+    add(
+        "--gap_weight",
+        type=flags.number(0, 1000),
+        help=f"of the modality gap in the loss (default: 0, or {GAP_WEIGHT} with --gated)",
+    )
+    add("--geometric", action="store_true", help="train MLP rows as a length and a direction")
+    add("--long_text", action="store_true", help="stretch to 248 tokens, and train all blocks")
     add_training_flags(parser)
     flags.add_sample_flags(parser, "all of --dataset, or 1000 of it with --pairs")
     flags.add_model_flags(parser)
@@ -56,20 +74,32 @@ def parse_flags() -> argparse.Namespace:
         parser.error("give --pairs or --dataset to train on")
     if args.from_scratch and (args.last_blocks or args.interpolate or args.model != "ViT-B/32"):
         parser.error("--from_scratch does not go with --model, --last_blocks or --interpolate")
+    if args.gap_weight is None:
+        args.gap_weight = GAP_WEIGHT if args.gated else 0
+    if args.long_text and not args.last_blocks:
+        args.last_blocks = "all"  # the new positions come before the first block
     return args
 
 
-def starting_model(args: argparse.Namespace) -> CLIP:
-    if args.from_scratch:
-        return contrastive.small_clip(args.seed)
-    return load(args.model, download_root=args.data_dir)[0]
+def change_model(model: CLIP, args: argparse.Namespace, pixels: Tensor) -> None:
+    """Add what the flags ask for. Registers start from the first training images."""
+    if args.registers or args.gated:
+        vit = require_vit(model.visual, "--registers")
+        images = normalize(pixels[:32].to(vit.proj.device))
+        torch.manual_seed(args.seed)
+        start = high_norm_patches(vit, images, args.registers or 4)
+        widen(vit, *start, gates=GATED_BLOCKS if args.gated else None)
 
 
 def measure(
-    encoder: Encoder, test: Dataset | None, templates: list[str], pairs: Pairs | None
+    encoder: Encoder, test: Dataset | None, templates: list[str], pairs: Pairs | None, gap: bool
 ) -> dict[str, Any]:
-    """Zero-shot accuracy and retrieval, as far as there is data for them."""
-    figures = asdict(retrieve(encoder, pairs)) if pairs else {}
+    """Zero-shot accuracy, retrieval and perhaps the gap, as far as there is data for them."""
+    figures = {}
+    if pairs:
+        images, captions, image_ids = encode_pairs(encoder, pairs)
+        figures = asdict(measure_retrieval(images, captions, image_ids))
+        figures |= {"gap": modality_gap(images, captions).item()} if gap else {}
     if test:
         run = zero_shot(encoder, test, fill(templates, test.classes))
         figures |= {"dataset": test.name, "n": len(run.dataset), "top1": run.top1, "top5": run.top5}
@@ -85,6 +115,8 @@ def print_change(before: dict[str, Any], after: dict[str, Any]) -> None:
         for k, recall in after.get(direction, {}).items():
             what = f"{direction.replace('_', ' ')} R@{k[1:]}, among {after[gallery]:,} {gallery}"
             print(f"{before[direction][k]:6.1f}  {recall:6.1f}  {what}")
+    if "gap" in after:
+        print(f"{before['gap']:6.3f}  {after['gap']:6.3f}  modality gap")
 
 
 @command
@@ -93,8 +125,11 @@ def main() -> None:
     device = check_out(args)
     templates = distinct_labels(map(check_template, args.prompt_template or PAPER_TEMPLATES))
     test_pairs = read_pairs(args.test_pairs) if args.test_pairs else None
-    model = starting_model(args).to(device)
-    Encoder(model, args.fast)  # refuses --fast now, if it is going to
+    model = contrastive.small_clip(args.seed) if args.from_scratch else flags.load_model(args)
+    Encoder(model.to(device), args.fast)  # refuses --fast now, if it is going to
+    original = twin(model)  # shares the weights, but none of the changes below
+    if args.long_text:
+        stretch(model)
 
     test = None
     if args.pairs:
@@ -115,11 +150,14 @@ def main() -> None:
         last_blocks = None if args.last_blocks == "all" else args.last_blocks or LAST_BLOCKS
         recipe = contrastive.LAST_BLOCKS if last_blocks else contrastive.WHOLE
         interpolate = INTERPOLATE if args.interpolate is None else args.interpolate
-    objective = contrastive.Contrastive(model, data, last_blocks, interpolate, args.seed)
+    change_model(model, args, data.pixels)
+    objective = contrastive.Contrastive(
+        model, data, last_blocks, interpolate, args.seed, args.gap_weight, args.geometric
+    )
     if args.pairs and not test_pairs:
         test_pairs = pairs.select([data.sources[row] for row in objective.validation_rows])
-    tests = (test, templates, test_pairs)
-    before = measure(Encoder(model, args.fast), *tests) if is_leader() else {}
+    tests = (test, templates, test_pairs, bool(args.gap_weight))
+    before = measure(Encoder(original, args.fast), *tests) if is_leader() else {}
     history = train(args, device, recipe, objective)
     if not is_leader():
         return

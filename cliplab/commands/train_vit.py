@@ -33,8 +33,7 @@ TRANSFER_IMAGES = 6000  # seen in all; a smaller data set gets more epochs, up t
 
 def parse_flags() -> argparse.Namespace:
     parser = flags.Parser(__doc__)
-    add = parser.add_argument
-    add("--dataset", default="cifar10", help="cifar10 (default), cifar100, or a folder of classes")
+    flags.add_dataset_flag(parser, "cifar10")
     start = parser.add_mutually_exclusive_group().add_argument
     start("--preset", choices=PRESETS, help="which new ViT to train")
     start("--init", help="start from this CLIP's image tower, such as ViT-B/32")
@@ -48,7 +47,7 @@ def parse_flags() -> argparse.Namespace:
 def train_classifier(args: argparse.Namespace, device: torch.device, dataset: Dataset) -> None:
     torch.manual_seed(args.seed)
     if args.init:
-        clip = load(args.init, download_root=args.data_dir)[0]
+        clip = load(args.init, download_root=args.data_dir, additions=False)[0]
         names = ensemble(encode_prompts(Encoder(clip), fill(PAPER_TEMPLATES, dataset.classes)))
         classifier, augment = from_clip(clip, dataset.classes, names), True
         dataset = dataset.sample(args.num_train or TRANSFER_IMAGES, args.seed)

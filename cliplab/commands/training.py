@@ -2,12 +2,16 @@
 
 import argparse
 import dataclasses
+import json
+from collections.abc import Callable
 
 import torch
 
 from cliplab.clip_loader import check_device
 from cliplab.commands import flags
 from cliplab.console import note
+from cliplab.data.pairs import Pairs
+from cliplab.embed.encoder import Encoder
 from cliplab.errors import InputError
 from cliplab.files import check_new_folder
 from cliplab.train.loop import Objective, Run
@@ -56,3 +60,24 @@ def train(
     if is_leader():
         note(f"Wrote best.safetensors, last.safetensors and curves.png in {args.out}.")
     return history
+
+
+def add_head_flags(parser: flags.Parser) -> None:
+    """For the commands that train a small network on frozen CLIP features."""
+    add_training_flags(parser)
+    flags.add_seed_flag(parser)
+    flags.add_model_flags(parser)
+
+
+def train_head(
+    args: argparse.Namespace,
+    pairs: Pairs,
+    objective: Callable[[Encoder, Pairs, str, int], Objective],
+    recipe: Recipe,
+) -> None:
+    args.device = check_out(args)
+    pairs = pairs.sample(args.num_train, args.seed)
+    encoder = flags.load_encoder(args)
+    history = train(args, args.device, recipe, objective(encoder, pairs, args.model, args.seed))
+    if args.json and is_leader():
+        print(json.dumps({"history": history}))

@@ -10,7 +10,14 @@ from pathlib import Path
 from cliplab import ROOT
 
 PACKAGE = Path(__file__).resolve().parents[1]
-LABS = {1: "Build CLIP", 2: "Beyond zero-shot", 3: "Retrieval", 4: "Training"}
+LABS = {
+    1: "Build CLIP",
+    2: "Beyond zero-shot",
+    3: "Retrieval",
+    4: "Training",
+    5: "Looking inside",
+    6: "Generation",
+}
 
 REGION = re.compile(
     r"^(?P<indent> *)# Exercise (?P<name>\w+):.*\n(?: *#(?! End of exercise| TODO).*\n)*"

@@ -235,3 +235,36 @@ def step(module: Any, dice: Dice) -> Outputs:
     optimizer = SimpleNamespace(step=descend, zero_grad=clear)  # PyTorch's take a second to import
     losses = [module.training_step(lambda: weights.square().sum(), optimizer) for _ in range(3)]
     return {"the weights after three steps": weights, "the losses": torch.tensor(losses)}
+
+
+def heatmap(module: Any, dice: Dice) -> Outputs:
+    shape = (dice.images, dice.embed_dim, dice.seq, dice.seq)
+    attention, gradient = dice.normal("attention", *shape).softmax(3), dice.normal("slope", *shape)
+    return {"relevance": module.weighted_attention(attention, gradient)}
+
+
+def gap(module: Any, dice: Dice) -> Outputs:
+    images = dice.normal("images", dice.images, dice.embed_dim).requires_grad_()
+    texts = dice.normal("texts", dice.texts, dice.embed_dim).requires_grad_()
+    return with_gradient(dice, {"gap": module.modality_gap(images + 1, texts * 3)}, [images, texts])
+
+
+def gate(module: Any, dice: Dice) -> Outputs:
+    network = dice.randomise(module.Gate(dice.width))
+    class_token = dice.normal("class", dice.images, dice.width).requires_grad_()
+    registers = dice.normal("registers", dice.seq, dice.images, dice.width).requires_grad_()
+    fused = module.fuse(network, class_token / 4, registers / 4)
+    return with_gradient(dice, {"fused": fused}, [class_token, registers, network[0].weight])
+
+
+def beam(module: Any, dice: Dice) -> Outputs:
+    beams = (dice.images, dice.texts)
+    texts = dice.labels("texts", dice.images * dice.texts * 2, dice.width).view(*beams, 2)
+    following = (2 * dice.normal("next", *beams, dice.width)).log_softmax(dim=2)
+    texts, scores = module.extend(texts, -dice.normal("scores", *beams).abs(), following)
+    return {"scores": scores, "texts": texts}
+
+
+def guidance(module: Any, dice: Dice) -> Outputs:
+    noise = dice.normal("noise", 2 * dice.images, dice.texts, 1, 2)
+    return {"guided": module.guide(noise, 4 + dice.normal("scale").tanh().item())}

@@ -1,9 +1,13 @@
 """Finding the files in a folder of photos."""
 
 import os
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from cliplab.console import note
+from PIL import Image
+
+from cliplab.console import note, progress
+from cliplab.data.images import read_image
 from cliplab.errors import InputError
 from cliplab.files import user_path
 
@@ -46,3 +50,24 @@ def files_below(top: Path) -> list[Path]:
         files += [folder / entry.name for entry in entries if entry.is_file()]
         pending += [folder / entry.name for entry in reversed(entries) if entry.is_dir()]
     return files
+
+
+def readable_pictures(
+    files: Sequence[Path], at_least: int | None = None
+) -> Iterator[tuple[Path, Image.Image]]:
+    """Each file with its picture. What cannot be read is listed and skipped, unless that is all."""
+    skipped = 0
+    with progress("Images", len(files), "image") as bar:
+        for file in files:
+            try:
+                picture = read_image(file, at_least)
+            except InputError as error:
+                if len(files) == 1:
+                    raise
+                note(f"Skipped: {error}")
+                skipped += 1
+            else:
+                yield file, picture
+            bar.update()
+    if skipped == len(files):
+        raise InputError(f"None of the {len(files)} files is an image that can be read.")

@@ -16,6 +16,7 @@ from cliplab import tokenizer
 from cliplab.console import note, progress
 from cliplab.data.datasets import Dataset
 from cliplab.data.images import ImageSource
+from cliplab.data.pairs import Pairs
 from cliplab.embed.batches import Batch, Tower, exact_image_tower, image_batches, text_batches
 from cliplab.embed.cache import Cache
 from cliplab.embed.fast import check_supported, fast_image_tower
@@ -72,6 +73,11 @@ class Encoder:
         """The part of a data set that can be read, and its features."""
         found = self.readable_images(dataset.images)
         return dataset.select(found.rows), found.features
+
+    def pairs(self, pairs: Pairs) -> tuple[Pairs, Tensor]:
+        """The pairs whose images can be read, and the features of those images."""
+        found = self.readable_images(pairs.images)
+        return pairs.select(found.rows), found.features
 
     def texts(self, texts: Sequence[str], truncate: bool = False) -> Tensor:
         """[texts, embed_dim]. A text that is too long is an error, or is cut with `truncate`."""

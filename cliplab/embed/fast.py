@@ -1,6 +1,5 @@
 """The image tower behind --fast: int8 on ONNX Runtime, or half precision on a GPU."""
 
-import importlib.util
 import json
 import logging
 import random
@@ -23,7 +22,7 @@ from cliplab.embed.batches import Tower, agrees, exact_image_tower
 from cliplab.embed.cache import engine_folder
 from cliplab.embed.fingerprint import tower_fingerprint
 from cliplab.embed.int8 import use_int8
-from cliplab.errors import InputError
+from cliplab.errors import InputError, require_extra
 from cliplab.files import atomic
 from cliplab.model import CLIP, VisionTransformer
 
@@ -38,10 +37,7 @@ def check_supported(model: CLIP) -> None:
         return
     if not isinstance(model.visual, VisionTransformer):
         raise InputError("--fast needs one of the ViT models. Leave it out for this model.")
-    if not all(importlib.util.find_spec(name) for name in ("onnxruntime", "onnxscript")):
-        raise InputError(
-            '--fast needs ONNX Runtime. Run `uv sync --extra fast`, or `pip install ".[fast]"`.'
-        )
+    require_extra("fast", "onnxruntime", "onnxscript")
 
 
 def fast_image_tower(model: CLIP, count: int) -> Tower:

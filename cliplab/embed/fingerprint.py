@@ -11,7 +11,7 @@ from types import CodeType, FunctionType, MethodType, ModuleType
 
 import torch
 import xxhash
-from torch import Tensor
+from torch import Tensor, nn
 
 from cliplab.model import CLIP
 
@@ -39,10 +39,10 @@ def tower_fingerprint(model: CLIP, tower: str, *extras: object) -> bytes | None:
     return digest.digest()
 
 
-def image_weights_digest(model: CLIP) -> str:
-    """A digest of the image tower's numbers alone. Saved probes hold it, so it must not change."""
+def weights_digest(network: nn.Module) -> str:
+    """A digest of the numbers alone. Checkpoints hold it, so it must not change."""
     digest = xxhash.xxh3_128()
-    for _name, tensor in sorted(model.visual.state_dict().items()):
+    for _name, tensor in sorted(network.state_dict().items()):
         digest.update(tensor.float().cpu().contiguous().numpy().reshape(-1).data)
     return digest.hexdigest()
 

@@ -24,6 +24,12 @@ def twin(model: Network) -> Network:
     return copy.deepcopy(model, shared).eval()
 
 
+def frozen_twin(model: Network) -> Network:
+    """A twin for gradients of the input: none of its weights takes one."""
+    shared = {id(p): nn.Parameter(p.detach(), requires_grad=False) for p in model.parameters()}
+    return copy.deepcopy(model, shared).eval()
+
+
 class OnlyAt(nn.Module):
     """Runs an attention or an MLP for some positions alone, and gives zeros at the others."""
 

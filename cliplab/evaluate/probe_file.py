@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from cliplab.data.checkpoints import checkpoint_in, read_metadata, read_weights, write_checkpoint
-from cliplab.embed.fingerprint import image_weights_digest
+from cliplab.embed.fingerprint import weights_digest
 from cliplab.errors import InputError
 from cliplab.evaluate.probe import Probe
 from cliplab.model import CLIP
@@ -17,7 +17,7 @@ def save_probe(path: Path, probe: Probe, classes: list[str], model: CLIP, model_
         "classes": classes,
         "penalty": probe.penalty,
         "model": model_name,
-        "image_weights": image_weights_digest(model),
+        "image_weights": weights_digest(model.visual),
     }
     write_checkpoint(path, {"weight": probe.weight, "bias": probe.bias}, metadata)
 
@@ -26,7 +26,7 @@ def load_probe(path: Path, model: CLIP) -> tuple[Probe, list[str]]:
     """The probe and its classes. Another model's features would give nonsense, and are refused."""
     path = checkpoint_in(path)
     metadata = read_metadata(path, FORMAT)
-    if metadata["image_weights"] != image_weights_digest(model):
+    if metadata["image_weights"] != weights_digest(model.visual):
         raise InputError(f"{path} was fitted on other weights. Pass --model={metadata['model']}.")
     weights = read_weights(path)
     return Probe(weights["weight"], weights["bias"], metadata["penalty"]), metadata["classes"]

@@ -61,8 +61,13 @@ def measure_retrieval(images: Tensor, captions: Tensor, image_ids: Tensor) -> Re
     )
 
 
-def retrieve(encoder: Encoder, pairs: Pairs) -> Retrieval:
-    """Recall in both directions. Captions that are too long are cut, and counted."""
+def encode_pairs(encoder: Encoder, pairs: Pairs) -> tuple[Tensor, Tensor, Tensor]:
+    """Image features, caption features, and each caption's image. Long captions are cut."""
     images = encoder.images(pairs.images)
     captions = encoder.texts(pairs.captions, truncate=True)
-    return measure_retrieval(images, captions, torch.tensor(pairs.image_ids))
+    return images, captions, torch.tensor(pairs.image_ids)
+
+
+def retrieve(encoder: Encoder, pairs: Pairs) -> Retrieval:
+    """Recall in both directions."""
+    return measure_retrieval(*encode_pairs(encoder, pairs))

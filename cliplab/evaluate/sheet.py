@@ -22,10 +22,10 @@ def thumbnail(image: ImageSource, size: int) -> Image.Image:
 
 
 def contact_sheet(
-    images: Sequence[ImageSource], captions: Sequence[str], size: int = 256
+    images: Sequence[ImageSource], captions: Sequence[str], size: int = 256, columns: int = 0
 ) -> Image.Image:
     """The images in reading order."""
-    columns = min(len(images), max(4, math.isqrt(len(images))))
+    columns = columns or min(len(images), max(4, math.isqrt(len(images))))
     rows = math.ceil(len(images) / columns)
     across, down = size + MARGIN, size + LINE + MARGIN
     sheet = Image.new("RGB", (columns * across + MARGIN, rows * down + MARGIN), "white")

@@ -3,6 +3,7 @@
 from torch import Tensor, nn
 
 from cliplab.model import ResidualAttentionBlock, VisionTransformer
+from cliplab.towers.registers import leading_tokens
 
 
 class ConvStem(nn.Conv2d):
@@ -28,7 +29,8 @@ class ConvStem(nn.Conv2d):
 
 
 def patch_size_of(vit: VisionTransformer) -> int:
-    return vit.input_resolution // round((len(vit.positional_embedding) - 1) ** 0.5)
+    patches = len(vit.positional_embedding) - leading_tokens(vit)
+    return vit.input_resolution // round(patches**0.5)
 
 
 def use_stem(vit: VisionTransformer) -> None:

@@ -9,9 +9,11 @@ from torch import Tensor
 from cliplab.clip_loader import architecture
 from cliplab.data.checkpoints import Weights
 from cliplab.data.datasets import hold_out
-from cliplab.embed.fingerprint import image_weights_digest
+from cliplab.embed.fingerprint import weights_digest
 from cliplab.errors import InputError
+from cliplab.evaluate.gap import modality_gap
 from cliplab.model import CLIP
+from cliplab.towers.geometric import fold_geometric, use_geometric
 from cliplab.towers.variants import use_stem
 from cliplab.train.captioned import Captioned
 from cliplab.train.pixels import with_moves
@@ -56,6 +58,7 @@ class Contrastive:
 
     `interpolate` is the share of the starting weights in the finished model. Going part
     of the way back restores much of what fine-tuning forgets (Wortsman et al., 2022).
+    `gap_weight` times the square of the batch's modality gap is added to the loss.
     """
 
     def __init__(
@@ -65,6 +68,8 @@ class Contrastive:
         last_blocks: int | None = None,
         interpolate: float = 0,
         seed: int = 0,
+        gap_weight: float = 0,
+        geometric: bool = False,
     ):
         images = list(data.texts_of)
         if len(images) < 4 or len(data.texts) < 2:
@@ -73,13 +78,19 @@ class Contrastive:
         self.train_rows = [images[i] for i in kept]
         self.validation_rows = [images[i] for i in held]
         self.model, self.data, self.interpolate = model, data, interpolate
+        self.gap_weight, self.vary = gap_weight, not last_blocks
         self.metadata = architecture(model)
         self.settings = {
             "data": data.digest,
-            "model": image_weights_digest(model),
+            "model": weights_digest(model.visual),
             "last_blocks": last_blocks,
             "interpolate": interpolate,
+            "gap_weight": gap_weight or None,
+            "geometric": geometric or None,
+            "long_text": model.context_length > 77 or None,
         }
+        if geometric:
+            use_geometric(model, last_blocks)
         self.towers = Towers(model, data.pixels, data.texts, last_blocks)
         trained = [(name, p) for name, p in model.named_parameters() if p.requires_grad]
         self.original = {name: p.detach().clone() for name, p in trained if interpolate}
@@ -88,7 +99,7 @@ class Contrastive:
         """The loss, and the percentage of images whose best caption in the batch is their own."""
         texts, positive = self.data.batch(rows.tolist())
         # A mirror would make "left", and any writing, wrong.
-        plan = with_moves(rows, vary=training, mirror=False)
+        plan = with_moves(rows, vary=training and self.vary, mirror=False)
         image_features = F.normalize(spread(self.towers.images, plan, micro_batch))
         text_micro_batch = micro_batch and 5 * micro_batch  # a caption is far smaller than an image
         text_features = F.normalize(spread(self.towers.captions, texts, text_micro_batch))
@@ -96,11 +107,15 @@ class Contrastive:
             logits = F.linear(image_features, text_features) * self.model.logit_scale.exp()
         positive = positive.to(logits.device)
         right = positive.gather(1, logits.argmax(dim=1, keepdim=True))
-        return contrastive_loss(logits, positive), 100 * right.float().mean().item()
+        loss = contrastive_loss(logits, positive)
+        if self.gap_weight:
+            loss = loss + self.gap_weight * modality_gap(image_features, text_features) ** 2
+        return loss, 100 * right.float().mean().item()
 
     def constrain(self) -> None:
         self.model.logit_scale.data.clamp_(0, math.log(LARGEST_SCALE))
 
     def finished_weights(self) -> Weights:
         weights = self.model.state_dict()
-        return weights | {k: weights[k].lerp(w, self.interpolate) for k, w in self.original.items()}
+        weights |= {k: weights[k].lerp(w, self.interpolate) for k, w in self.original.items()}
+        return fold_geometric(weights)

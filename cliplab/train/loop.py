@@ -20,6 +20,7 @@ from cliplab.data.checkpoints import OPTIMISER, Weights, read_metadata, write_ch
 from cliplab.errors import InputError
 from cliplab.evaluate.charts import training_curves
 from cliplab.files import atomic
+from cliplab.towers.registers import additions
 from cliplab.train.processes import is_leader
 from cliplab.train.step import Recipe, learning_rate, make_optimizer, training_step
 
@@ -66,7 +67,7 @@ class Run:
         self.objective, self.recipe, self.out = objective, recipe, out
         parameters = [p for p in objective.model.parameters() if p.requires_grad]
         self.device = parameters[0].device
-        self.optimizer = make_optimizer(parameters, recipe)
+        self.optimizer = make_optimizer(parameters, recipe, additions(objective.model))
         self.steps_per_epoch = math.ceil(len(objective.train_rows) / recipe.batch_size)
         self.settings = {**asdict(recipe), **objective.settings}
         del self.settings["micro_batch"]  # it may be needed to fit the memory
@@ -112,8 +113,9 @@ class Run:
     def take_step(self, batch: Tensor) -> tuple[float, float]:
         """Train on one batch, and return its loss and accuracy."""
         self.seed(self.state.step)
+        rate = learning_rate(self.recipe, self.state.step, self.steps_per_epoch)
         for group in self.optimizer.param_groups:
-            group["lr"] = learning_rate(self.recipe, self.state.step, self.steps_per_epoch)
+            group["lr"] = rate * group.get("haste", 1)
         accuracy = 0.0
 
         def compute_loss() -> Tensor:

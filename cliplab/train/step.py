@@ -11,6 +11,7 @@ from torch import Tensor
 from cliplab.train.processes import average_gradients
 
 LONGEST_GRADIENT = 1.0
+HASTE = 10  # times the learning rate
 
 
 @dataclass(frozen=True)
@@ -40,12 +41,19 @@ def training_step(compute_loss: Callable[[], Tensor], optimizer: torch.optim.Opt
     return loss.item()
 
 
-def make_optimizer(parameters: Sequence[Tensor], recipe: Recipe) -> torch.optim.Optimizer:
-    """An optimiser that averages and clips the gradient first, and refuses a non-finite one."""
+def make_optimizer(
+    parameters: Sequence[Tensor], recipe: Recipe, new: Sequence[Tensor] = ()
+) -> torch.optim.Optimizer:
+    """An optimiser that averages and clips the gradient first, and refuses a non-finite one.
+
+    Those of the parameters that are `new` to a trained model have further to go.
+    """
+    old = [p for p in parameters if all(p is not other for other in new)]
     # Gains, biases and the temperature have no reason to shrink towards zero.
     groups = [
-        {"params": [p for p in parameters if p.ndim > 1], "weight_decay": recipe.weight_decay},
-        {"params": [p for p in parameters if p.ndim <= 1], "weight_decay": 0.0},
+        {"params": [p for p in old if p.ndim > 1], "weight_decay": recipe.weight_decay},
+        {"params": [p for p in old if p.ndim <= 1], "weight_decay": 0.0},
+        {"params": list(new), "weight_decay": 0.0, "haste": HASTE},
     ]
     optimizer: torch.optim.Optimizer
     if recipe.optimizer == "sgd":

@@ -11,6 +11,7 @@ from cliplab.embed.batches import agrees, padded
 from cliplab.embed.shortcuts import finish_only, twin
 from cliplab.errors import InputError
 from cliplab.model import CLIP, VisionTransformer
+from cliplab.towers.registers import additions, leading_tokens
 from cliplab.train.pixels import moved, spool
 from cliplab.train.processes import is_leader
 
@@ -18,11 +19,11 @@ TEXTS_AT_ONCE = 64  # of about one length, so that little of the work is on padd
 
 
 def lean(vit: nn.Module) -> nn.Module:
-    """A twin of an image tower whose last block works on the class token alone, if it may."""
+    """A twin of an image tower whose last block skips the patches, if it may."""
     plain, short = twin(vit), twin(vit)
     if not isinstance(short, VisionTransformer):
         return plain
-    finish_only(short.transformer, torch.tensor([0]))
+    finish_only(short.transformer, torch.arange(leading_tokens(short)))
     size = short.input_resolution
     sample = torch.linspace(-2, 2, 3 * size * size, device=short.proj.device).view(1, 3, size, size)
     return short if agrees(lambda: short, plain, sample) else plain
@@ -83,12 +84,16 @@ class Towers:
         self.image_split = self.text_split = None
         if last_blocks:
             text_split = SplitTransformer(self.clip.transformer.resblocks, last_blocks)
+            self.clip.transformer = text_split  # type: ignore[assignment]
+            text_split.record(self.read, self.lengths, "text")
+            self.text_split = text_split
+        # Registers pass through the frozen blocks too, whose output then changes at each step.
+        if last_blocks and not additions(model.visual):
             image_split = SplitTransformer(self.visual.transformer.resblocks, last_blocks)  # type: ignore[union-attr,arg-type]
-            self.clip.transformer, self.visual.transformer = text_split, image_split  # type: ignore[assignment]
+            self.visual.transformer = image_split
             seq = torch.full([len(pixels)], len(model.visual.positional_embedding))
             image_split.record(lambda rows: self.see(pixels[rows]), seq, "image")
-            text_split.record(self.read, self.lengths, "text")
-            self.image_split, self.text_split = image_split, text_split
+            self.image_split = image_split
 
     def images(self, plan: Tensor) -> Tensor:
         """[batch, embed_dim] for a plan from `with_moves`. Stored tokens cannot be moved."""
@@ -113,7 +118,7 @@ class Towers:
 
 
 def freeze_all_but(model: CLIP, last_blocks: int) -> None:
-    """Leave to training the last blocks of both towers, and what follows them."""
+    """Leave to training the last blocks of both towers, what follows them, and any additions."""
     vit = model.visual
     if not isinstance(vit, VisionTransformer):
         raise InputError("A ResNet can only be trained whole. Pass --last_blocks=all.")
@@ -124,4 +129,5 @@ def freeze_all_but(model: CLIP, last_blocks: int) -> None:
     ]
     for part in (*blocks, vit.ln_post, vit.proj, model.ln_final, model.text_projection):
         part.requires_grad_(True)
-    model.logit_scale.requires_grad_(True)
+    for parameter in (model.logit_scale, *additions(vit)):
+        parameter.requires_grad_(True)

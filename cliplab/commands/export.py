@@ -1,0 +1,23 @@
+"""Write a model's text tower, with its tokenizer, in the layout of the transformers library.
+
+cliplab export --model=runs/tuned --out=runs/text_encoder
+"""
+
+from cliplab.clip_loader import load
+from cliplab.commands import flags
+from cliplab.commands.shell import command
+from cliplab.console import note
+from cliplab.files import check_new_folder
+from cliplab.generate.export import export_text_tower
+
+
+@command
+def main() -> None:
+    parser = flags.Parser(__doc__)
+    parser.add_argument("--out", type=flags.path, required=True, help="a new folder")
+    flags.add_model_flag(parser)
+    flags.add_data_flag(parser)
+    args = parser.parse_args()
+    check_new_folder(args.out)
+    export_text_tower(load(args.model, download_root=args.data_dir)[0], args.out)
+    note(f"Wrote {args.out}, for CLIPTextModel, CLIPTextModelWithProjection and CLIPTokenizer.")

@@ -1,0 +1,86 @@
+"""Draw where an image matches a text.
+
+    cliplab explain heatmap --image_path=photos/coffee.jpg --text="a spoon"
+    cliplab explain heatmap --image_path=photos --method=norm --patches --out=runs/norms
+
+Repeat --text or --method to get the maps side by side.
+"""
+
+import argparse
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+from PIL import Image
+
+from cliplab.commands import flags
+from cliplab.commands.pictures import SUFFIXES, add_picture_flag, picture_path, save_picture
+from cliplab.commands.shell import command
+from cliplab.console import note
+from cliplab.data.folders import find_files, readable_pictures
+from cliplab.embed.encoder import Encoder
+from cliplab.evaluate.sheet import contact_sheet
+from cliplab.explain.heatmap import METHODS, NEED_A_TEXT, Watcher
+from cliplab.explain.overlay import SIDE, overlay
+from cliplab.files import check_new_folder
+
+
+def parse_flags() -> argparse.Namespace:
+    parser = flags.Parser(__doc__)
+    add = parser.add_argument
+    flags.add_images_flag(parser)
+    add("--text", type=flags.text, action="append", default=[], help="what to look for")
+    add("--method", choices=METHODS, action="append", help="default: gradient")
+    add("--patches", action="store_true", help="draw the exact patches, and do not smooth them")
+    add_picture_flag(parser)
+    flags.add_model_flags(parser, fast=False)
+    args = parser.parse_args()
+    args.method = args.method or ["gradient"]
+    if not args.text and set(args.method) & set(NEED_A_TEXT):
+        parser.error('say what to look for, as in --text="a dog"')
+    if args.image_path.is_dir() and (not args.out or args.out.suffix.lower() in SUFFIXES):
+        parser.error("a folder of images needs a new folder for the maps, as in --out=runs/maps")
+    return args
+
+
+def draw(picture: Image.Image, maps: list[dict], smooth: bool) -> Image.Image:
+    """One overlay alone, or several beside the picture."""
+    overlays = [overlay(picture, each["heat"], smooth) for each in maps]
+    if len(overlays) == 1:
+        return overlays[0]
+    titles = [": ".join(filter(None, (each["method"], each["text"]))) for each in maps]
+    return contact_sheet([picture, *overlays], ["", *titles], 320, min(5, 1 + len(maps)))
+
+
+@command
+def main() -> None:
+    args = parse_flags()
+    files, is_folder = find_files(args.image_path), args.image_path.is_dir()
+    if is_folder:
+        check_new_folder(args.out)
+    path = picture_path(args.out, "heatmap")
+    model = flags.load_model(args)
+    watcher = Watcher(model)
+    jobs = [
+        (method, text, Encoder(model).texts([text]) if text else None)
+        for method in args.method
+        for text in (args.text if method in NEED_A_TEXT else [None])
+    ]
+
+    def results() -> Iterator[dict]:
+        for file, picture in readable_pictures(files, at_least=SIDE):
+            pixels = watcher.pixels(picture)[None]
+            maps = [
+                {"method": method, "text": text, "heat": watcher.heatmaps(pixels, method, goal)[0]}
+                for method, text, goal in jobs
+            ]
+            # With the old suffix kept, cat.jpg and cat.png cannot end under one name.
+            out = Path(args.out, f"{file.relative_to(args.image_path)}.jpg") if is_folder else path
+            save_picture(draw(picture, maps, not args.patches), out, quiet=is_folder)
+            yield {"image": str(file), "picture": str(out), "maps": maps}
+
+    drawn = list(results())
+    if is_folder:
+        note(f"Wrote {len(drawn):,} pictures in {args.out}.")
+    if args.json:
+        print(json.dumps(drawn, default=lambda heat: heat.tolist()))

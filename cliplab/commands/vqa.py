@@ -1,0 +1,110 @@
+"""`cliplab vqa train`, `eval` and `predict`."""
+
+import argparse
+import json
+
+from torch import Tensor
+
+from cliplab.commands import flags
+from cliplab.commands.shell import bar, command, printable
+from cliplab.commands.training import add_head_flags, train_head
+from cliplab.data.folders import find_files
+from cliplab.data.labels import parse_labels
+from cliplab.data.questions import read_questions
+from cliplab.embed.encoder import Encoder
+from cliplab.generate.answerer import RECIPE, Answering, load_answerer
+from cliplab.generate.answers import Answer, accuracy, by_answerer, by_candidates
+
+
+def add_questions_flag(parser: flags.Parser) -> None:
+    table = "a CSV: image, question, answer"
+    parser.add_argument("--questions", type=flags.path, required=True, help=table)
+
+
+def parse_answering_flags(parser: flags.Parser) -> argparse.Namespace:
+    source = parser.add_mutually_exclusive_group(required=True).add_argument
+    source("--checkpoint", type=flags.path, help="a run of `cliplab vqa train`")
+    source("--answers", help='candidates, which need no training: "red, blue", or a file of them')
+    flags.add_model_flags(parser)
+    args = parser.parse_args()
+    if not args.checkpoint:
+        args.answers = parse_labels(args.answers)
+        if len(args.answers) < 2:
+            parser.error('--answers needs at least two candidates, as in "red, blue"')
+    return args
+
+
+class Oracle:
+    """Answers in the way that the flags ask for."""
+
+    def __init__(self, args: argparse.Namespace, encoder: Encoder):
+        self.encoder, self.candidates = encoder, args.answers
+        self.answerer = load_answerer(args.checkpoint, encoder.model) if args.checkpoint else None
+
+    def ask(self, images: Tensor, questions: list[str], blind: bool = False) -> list[list[Answer]]:
+        if self.answerer:
+            return by_answerer(self.encoder, self.answerer, images, questions, blind)
+        return by_candidates(self.encoder, self.candidates, images, questions)
+
+
+@command
+def train() -> None:
+    """Train a classifier to answer questions from frozen CLIP features.
+
+    cliplab vqa train --questions=train.csv --out=runs/answerer
+    """
+    parser = flags.Parser(train.__doc__)
+    add_questions_flag(parser)
+    add_head_flags(parser)
+    args = parser.parse_args()
+    train_head(args, read_questions(args.questions), Answering, RECIPE)
+
+
+@command
+def evaluate() -> None:
+    """Measure how many questions get exactly the right set of answers."""
+    parser = flags.Parser(evaluate.__doc__)
+    add_questions_flag(parser)
+    flags.add_sample_flags(parser)
+    args = parse_answering_flags(parser)
+    pairs = read_questions(args.questions).sample(args.num_samples, args.seed)
+    oracle = Oracle(args, flags.load_encoder(args))
+    pairs, images = oracle.encoder.pairs(pairs)
+    asked = (images[pairs.image_ids], pairs.captions)
+    found = oracle.ask(*asked)
+    figures = {f"top{k}": accuracy(found, pairs.answers, k) for k in (1, 5)}
+    if oracle.answerer:
+        figures["question_only_top1"] = accuracy(oracle.ask(*asked, blind=True), pairs.answers)
+    if args.json:
+        print(json.dumps({"n": len(found), **figures}))
+        return
+    print(f"{len(found):,} questions on {len(images):,} images")
+    print("  image and question   top-1 {top1:5.2f}%   top-5 {top5:5.2f}%".format(**figures))
+    if oracle.answerer:
+        print(f"  question only        top-1 {figures['question_only_top1']:5.2f}%")
+
+
+@command
+def predict() -> None:
+    """Answer a question about a photo, or about each in a folder.
+
+    cliplab vqa predict --image_path=cat.jpg --question="what is it?" --answers="a cat, a dog"
+    """
+    parser = flags.Parser(predict.__doc__)
+    flags.add_images_flag(parser)
+    parser.add_argument("--question", type=flags.text, required=True, help="what to ask")
+    args = parse_answering_flags(parser)
+    files = find_files(args.image_path)
+    oracle = Oracle(args, flags.load_encoder(args))
+    readable = oracle.encoder.readable_images(files)
+    found = oracle.ask(readable.features, [args.question] * len(readable.rows))
+    rows = [(str(files[row]), best) for row, best in zip(readable.rows, found, strict=True)]
+    if args.json:
+        print(json.dumps([{"image": image, "answers": best} for image, best in rows], default=vars))
+        return
+    for image, best in rows:
+        print(printable(image))
+        width = max(len(printable(each.answer)) for each in best)
+        for each in best:
+            line = f"  {printable(each.answer):{width}}  {each.probability:6.1%}"
+            print(f"{line}  {bar(each.probability)}".rstrip())

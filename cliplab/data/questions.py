@@ -1,0 +1,24 @@
+"""Questions about images, from a table with the columns image, question and answer."""
+
+from pathlib import Path
+
+from cliplab.data.pairs import IMAGE_NAMES, Pairs, pairs_from_rows
+from cliplab.data.tables import read_table
+from cliplab.errors import InputError
+
+COLUMNS = {"image": IMAGE_NAMES, "question": ("questions",), "answer": ("answers",)}
+
+
+def read_questions(path: str | Path) -> Pairs:
+    """Pairs whose captions are the questions, with their answers."""
+    rows = read_table(Path(path), COLUMNS)
+    answers = [answer_set(cells[2]) for _, cells in rows]
+    if "" in answers:
+        raise InputError(f"{path}, line {rows[answers.index('')][0]}, has no answer. Fill it in.")
+    return pairs_from_rows(Path(path), rows, answers)
+
+
+def answer_set(text: str) -> str:
+    """One spelling for an answer, which may be a set: "Table, desk_lamp" is "desk lamp, table"."""
+    parts = {" ".join(part.replace("_", " ").lower().split()) for part in text.split(",")}
+    return ", ".join(sorted(parts - {""}))

@@ -1,0 +1,1 @@
+"""Looking inside CLIP: heatmaps, the modality gap, and what excites a unit."""

@@ -1,0 +1,1 @@
+"""CLIP as a part of larger systems: captions, answers and images."""

@@ -1,0 +1,58 @@
+"""Beam search: keep the few likeliest beginnings of a caption, and extend them token by token."""
+
+import torch
+from torch import Tensor
+
+from cliplab.console import progress
+from cliplab.generate.captioner import END, START, Captioner
+
+BEAMS = 3
+BEAMS_AT_ONCE = 192
+
+
+def extend(texts: Tensor, scores: Tensor, log_probabilities: Tensor) -> tuple[Tensor, Tensor]:
+    """One step of the search. Returns the new texts and their scores, best first.
+
+    texts              [batch, beams, seq]     the tokens so far; becomes [batch, beams, seq + 1]
+    scores             [batch, beams]          the log-probability of each of those texts
+    log_probabilities  [batch, beams, tokens]  of each token that could come next
+    """
+    batch, beams, tokens = log_probabilities.shape
+    # Exercise beam: Score every text with every next token, and keep each image's best
+    # `beams` among all of these. Several may extend the same text. Set texts and scores.
+    scores, best = (scores[:, :, None] + log_probabilities).flatten(1).topk(beams)
+    parents, newest = best // tokens, best % tokens  # [batch, beams]
+    texts = torch.cat([texts[torch.arange(batch)[:, None], parents], newest[:, :, None]], dim=2)
+    # End of exercise.
+    return texts, scores
+
+
+def beam_search(captioner: Captioner, images: Tensor, beams: int) -> list[list[int]]:
+    """The likeliest text that the search finds, for each of [batch, embed_dim] features."""
+    device = captioner.bias.device
+    texts = torch.full((len(images), beams, 1), START, device=device)
+    scores = torch.full((len(images), beams), -torch.inf, device=device)
+    scores[:, 0] = 0  # the beams are all alike at first, so only one counts
+    for _ in range(captioner.longest):
+        ended = texts[:, :, -1] == END
+        # A score can only fall, so an image is done once its best text has ended.
+        active = ~ended & ~ended[:, :1]  # [batch, beams]
+        if not active.any():
+            break
+        following = scores.new_full((*scores.shape, len(captioner.tokens)), -torch.inf)
+        following[ended, END] = 0  # a text that has ended stays as it is
+        states = captioner(images.to(device)[active.nonzero()[:, 0]], texts[active])[:, -1]
+        following[active] = captioner.logits(states).log_softmax(dim=1)
+        texts, scores = extend(texts, scores, following)
+    return texts[:, 0].tolist()
+
+
+@torch.inference_mode()
+def write_captions(captioner: Captioner, images: Tensor, beams: int = BEAMS) -> list[str]:
+    """A caption for each of [images, embed_dim] features."""
+    captions = []
+    with progress("Captioning", len(images), "image") as bar:
+        for batch in images.split(max(1, BEAMS_AT_ONCE // beams)):
+            captions += [captioner.spell(text) for text in beam_search(captioner, batch, beams)]
+            bar.update(len(batch))
+    return captions

@@ -1,0 +1,80 @@
+"""Stable Diffusion, with the prompt read by model.py and the guidance written here."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from PIL import Image
+from torch import Tensor
+
+from cliplab.console import progress
+from cliplab.errors import InputError
+from cliplab.generate.pipeline import hidden_states
+from cliplab.model import CLIP
+
+GUIDANCE, STEPS = 7.5, 25
+
+
+@dataclass(frozen=True)
+class Sample:
+    image: Image.Image
+    guidance: float
+    steps: int
+    blocked: bool  # by the safety checker, which leaves a black image
+
+
+def guide(noise: Tensor, scale: float) -> Tensor:
+    """Classifier-free guidance: [2 x batch, channels, H, W] -> [batch, channels, H, W].
+
+    The first half of `noise` was predicted for the negative prompt, which is usually
+    empty, and the second half for the prompt (Ho and Salimans, 2022).
+    """
+    # Exercise guidance: Start at the negative prompt's prediction, and go `scale` times
+    # the way from there to the prompt's. Set guided to where you arrive.
+    without, with_prompt = noise.chunk(2)
+    guided = without + scale * (with_prompt - without)
+    # End of exercise.
+    return guided
+
+
+def encode_prompts(pipeline: Any, tower: CLIP, prompt: str, negative_prompt: str = "") -> Tensor:
+    """What the UNet attends to, the negative prompt first. [2, context_length, width]."""
+    config, length = pipeline.text_encoder.config, tower.context_length
+    if tower.token_embedding.weight.shape != (config.vocab_size, config.hidden_size):
+        raise InputError(
+            f"This pipeline needs a text tower of width {config.hidden_size}. "
+            "For Stable Diffusion 1.5, that is ViT-L/14's."
+        )
+    rows = pipeline.tokenizer(
+        [negative_prompt, prompt], padding="max_length", max_length=length, verbose=False
+    ).input_ids
+    if (count := max(map(len, rows))) > length:
+        raise InputError(f"A prompt has {count - 2} tokens, and {length - 2} fit. Shorten it.")
+    return hidden_states(tower, torch.tensor(rows))
+
+
+def diffuse(
+    pipeline: Any, prompts: Tensor, guidance: float = GUIDANCE, steps: int = STEPS, seed: int = 0
+) -> Sample:
+    """One image. The pipeline's own guidance is off, and two hooks on its UNet do the work."""
+
+    def ask_twice(_unet: object, inputs: tuple, options: dict) -> tuple[tuple, dict]:
+        latents, *others = inputs
+        return (latents.repeat(2, 1, 1, 1), *others), options | {"encoder_hidden_states": prompts}
+
+    def combine(_unet: object, _inputs: object, outputs: tuple[Tensor]) -> tuple[Tensor]:
+        bar.update()
+        return (guide(outputs[0], guidance),)
+
+    with (
+        progress(f"Guidance {guidance:g}", steps, "step") as bar,
+        pipeline.unet.register_forward_pre_hook(ask_twice, with_kwargs=True),
+        pipeline.unet.register_forward_hook(combine),
+    ):
+        result = pipeline(
+            prompt_embeds=prompts[1:],
+            guidance_scale=1,
+            num_inference_steps=steps,
+            generator=torch.Generator().manual_seed(seed),
+        )
+    return Sample(result.images[0], guidance, steps, any(result.nsfw_content_detected or ()))

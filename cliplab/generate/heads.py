@@ -1,0 +1,79 @@
+"""What the captioner and the answerer share: both are small networks on frozen CLIP features."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+import torch.nn.functional as F
+import xxhash
+from torch import Tensor, nn
+
+from cliplab.clip_loader import check_fit
+from cliplab.data.checkpoints import Weights, checkpoint_in, read_metadata, read_weights
+from cliplab.data.datasets import hold_out
+from cliplab.embed.fingerprint import weights_digest
+from cliplab.errors import InputError
+from cliplab.model import CLIP
+
+Head = TypeVar("Head", bound=nn.Module)
+
+VALIDATION_SHARE = 0.05
+
+
+class Standardise(nn.Module):
+    """Takes away what all features of a kind share, and leaves numbers of about size 1."""
+
+    mean: Tensor
+
+    def __init__(self, embed_dim: int):
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(embed_dim))
+
+    def fit(self, features: Tensor) -> None:
+        self.mean.copy_(F.normalize(features).mean(dim=0))
+
+    def forward(self, features: Tensor) -> Tensor:
+        centred = F.normalize(features.to(self.mean.device)) - self.mean
+        return F.normalize(centred) * len(self.mean) ** 0.5
+
+
+class HeadObjective:
+    """All of an objective but its loss. Example i is about the image image_ids[i]."""
+
+    def __init__(
+        self, model: nn.Module, metadata: dict[str, Any], image_ids: Sequence[int], data: object
+    ):
+        count = max(image_ids) + 1
+        if count < 2:
+            raise InputError("Training needs at least two different images. Add rows to the table.")
+        # By image: a second caption of a training image would be no test.
+        held = set(hold_out([0] * count, VALIDATION_SHARE, seed=0)[1])
+        self.train_rows = [row for row, image in enumerate(image_ids) if image not in held]
+        self.validation_rows = [row for row, image in enumerate(image_ids) if image in held]
+        self.model, self.metadata = model, metadata
+        digest = xxhash.xxh3_64_hexdigest(ascii(data).encode())
+        self.settings = {"data": digest, "model": metadata["clip_weights"]}
+
+    def constrain(self) -> None:
+        """Nothing is constrained."""
+
+    def finished_weights(self) -> Weights:
+        return self.model.state_dict()
+
+
+def head_metadata(format: str, design: dict[str, Any], clip: CLIP, name: str) -> dict[str, Any]:
+    """`design` holds the network's arguments, and `name` is what the user calls the CLIP."""
+    return {"format": format, "design": design, "model": name, "clip_weights": weights_digest(clip)}
+
+
+def load_head(path: str | Path, format: str, build: Callable[..., Head], clip: CLIP) -> Head:
+    """The saved network. Another CLIP's features would give nonsense, and are refused."""
+    path = checkpoint_in(Path(path))
+    metadata = read_metadata(path, format)
+    if metadata["clip_weights"] != weights_digest(clip):
+        raise InputError(f"{path} was trained on other weights. Pass --model={metadata['model']}.")
+    head, weights = build(**metadata["design"]), read_weights(path)
+    check_fit(head, weights, path)
+    head.load_state_dict(weights)
+    return head.to(clip.logit_scale.device).eval()
