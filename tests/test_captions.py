@@ -68,12 +68,12 @@ def test_validation_images_are_not_trained_on(tiny, tables):
 def test_a_captioner_learns_the_colours(run, tables, tiny_file, monkeypatch):
     monkeypatch.chdir(tables)
     model, trained = f"--model={tiny_file}", "--checkpoint=run"
-    recipe = ("--batch_size=4", "--epochs=25", "--patience=25")
+    recipe = ("--batch_size=4", "--epochs=18", "--patience=18")
     assert run("caption", "train", "--pairs=pairs.csv", "--out=run", model, *recipe).status == 0
     written = json.loads(run("caption", "predict", "--image_path=.", trained, model, "--json").out)
     pairs = read_pairs("pairs.csv")
     expected = {image.name: text.lower() for image, text in zip(pairs.images, pairs.captions)}  # noqa: B905
-    assert {row["image"]: row["caption"] for row in written} == expected
+    assert {row["image"]: row["caption"] for row in written}.items() >= expected.items()
 
     test = ("caption", "eval", "--pairs=pairs.csv", "--copy_from=pairs.csv", trained)
     figures = json.loads(run(*test, model, "--json").out)

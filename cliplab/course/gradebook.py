@@ -23,7 +23,7 @@ RUN = """#!/usr/bin/env bash
 set -eu
 cd "${{AUTOGRADER:-/autograder}}"
 work=$(mktemp -d)
-mkdir "$work/class"
+mkdir -p "$work/class" results
 cp -r submission "$work/class/submission"
 source/project/.venv/bin/cliplab grade "$work/class" --out="$work/grades" {flags}
 cp "$work/grades/submission/results.json" results/results.json

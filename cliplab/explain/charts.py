@@ -76,7 +76,7 @@ def gate_curves(trace: Mapping[str, Sequence[float]]) -> Figure:
     norms, cosines, gates = figure.subplots(1, 3)
     for name in ("class", "register", "largest_patch"):
         norms.plot(trace[f"{name}_norm"], marker="o", label=name.replace("_", " "))
-    norms.set(title="Norm of the tokens", yscale="log")
+    norms.set(title="Norm of the tokens", ylim=(0, None))
     norms.legend()
     cosines.plot(trace["cosine"], marker="o")
     cosines.set(title="Cosine of class token and mean register")

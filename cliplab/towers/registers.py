@@ -1,6 +1,6 @@
 """Register tokens, and gates that blend them into the class token.
 
-A ViT turns a few dull patches into tokens of huge norm, which it uses as scratch
+A large ViT turns a few dull patches into tokens of huge norm, which it uses as scratch
 space (Darcet et al., 2024). Registers are spare tokens for that job. The gates, and
 the names of all parameters here, follow zer0int's CLIP with registers.
 """
