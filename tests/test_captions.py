@@ -103,6 +103,8 @@ def test_candidates_need_no_training(run, photos):
     asked = ("--question=What animal is this?", "--answers=a dog, a cat, a horse", "--json")
     rows = json.loads(run("vqa", "predict", f"--image_path={photos[1]}", *asked).out)
     assert rows[0]["answers"][0]["answer"] == "a cat"
+    long = run("vqa", "predict", f"--image_path={photos[1]}", *asked, "--question=" + "what " * 90)
+    assert json.loads(long.out)[0]["answers"][0]["answer"] == "a cat"
 
 
 @given(st.lists(st.sampled_from(["desk lamp", "2", "été"]), min_size=1), st.randoms())

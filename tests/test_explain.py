@@ -18,6 +18,7 @@ from scipy.stats import wasserstein_distance
 
 import cliplab
 from cliplab.commands.flags import ranges
+from cliplab.commands.pictures import picture_path, save_picture
 from cliplab.data.images import read_image
 from cliplab.data.preprocess import Preprocess
 from cliplab.evaluate import gap
@@ -167,3 +168,18 @@ def test_refusals(run, tiny_file, photos, tmp_path):
     assert "0 to 255" in run("explain", "feature", "--layers=1", "--features=256", model, out).err
     assert "no registers" in run("explain", "gates", f"--image_path={photos[0]}", model, out).err
     assert "--text" in run("explain", "heatmap", f"--image_path={photos[0]}", model, out).err
+
+
+def test_a_picture_that_appears_meanwhile_is_kept(tmp_path):
+    path = picture_path(tmp_path, "generated")
+    path.write_text("another run's")
+    assert save_picture(noise(0), path) == tmp_path / "generated-2.png"
+    assert path.read_text() == "another run's"
+
+
+def test_an_unreadable_image_is_left_out_with_its_captions(run, tables, tiny_file):
+    (tables / "3.png").write_bytes(b"")
+    common = (f"--pairs={tables / 'pairs.csv'}", f"--model={tiny_file}", "--json")
+    for command in (["explain", "gap"], ["retrieve"]):
+        ran = run(*command, *common)
+        assert (json.loads(ran.out)["captions"], "3.png" in ran.err) == (23, True)

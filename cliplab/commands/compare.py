@@ -38,8 +38,13 @@ def parse_flags() -> argparse.Namespace:
     flags.add_pairs_flag(parser)
     add("--centre_on", type=flags.path, help="add the first model, less the means of these pairs")
     flags.add_dataset_flag(parser, "cifar100")
-    add("--num_train", type=flags.positive, default=IMAGES, help="for the probe (default: 1000)")
-    flags.add_sample_flags(parser, "1000 of --dataset")
+    add(
+        "--num_train",
+        type=flags.positive,
+        default=IMAGES,
+        help=f"for the probe (default: {IMAGES})",
+    )
+    flags.add_sample_flags(parser, f"{IMAGES} of --dataset")
     flags.add_fast_flag(parser)
     flags.add_run_flags(parser)
     return parser.parse_args()

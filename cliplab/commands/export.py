@@ -7,7 +7,6 @@ from cliplab.clip_loader import load
 from cliplab.commands import flags
 from cliplab.commands.shell import command
 from cliplab.console import note
-from cliplab.files import check_new_folder
 from cliplab.generate.export import export_text_tower
 
 
@@ -18,6 +17,5 @@ def main() -> None:
     flags.add_model_flag(parser)
     flags.add_data_flag(parser)
     args = parser.parse_args()
-    check_new_folder(args.out)
     export_text_tower(load(args.model, download_root=args.data_dir)[0], args.out)
     note(f"Wrote {args.out}, for CLIPTextModel, CLIPTextModelWithProjection and CLIPTokenizer.")

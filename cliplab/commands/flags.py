@@ -151,6 +151,11 @@ def load_model(args: argparse.Namespace) -> "CLIP":
     return load(args.model, args.device, False, args.data_dir, not args.no_additions)[0]
 
 
+def model_as_typed(args: argparse.Namespace) -> str:
+    """What must follow --model= to get this model again."""
+    return f"{args.model} --no_additions" if args.no_additions else args.model
+
+
 def load_encoder(args: argparse.Namespace) -> "Encoder":
     """The encoder that the model flags describe."""
     from cliplab.embed.encoder import Encoder

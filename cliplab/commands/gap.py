@@ -4,6 +4,8 @@ import argparse
 import json
 from dataclasses import asdict
 
+import torch
+
 from cliplab.commands import flags
 from cliplab.commands.pictures import add_picture_flag, picture_path, save_picture
 from cliplab.commands.shell import command
@@ -24,7 +26,7 @@ def parse_flags(parser: flags.Parser, samples: int | None) -> tuple[argparse.Nam
     args = parser.parse_args()
     pairs = read_pairs(args.pairs).sample(args.num_samples or samples, args.seed)
     if len(pairs.images) < 2:
-        raise InputError("At least two images with captions are needed. Add rows to the table.")
+        raise InputError("At least two images with captions are needed. Give more.")
     return args, pairs
 
 
@@ -43,6 +45,8 @@ def gap() -> None:
     args, pairs = parse_flags(flags.Parser(gap.__doc__), samples=None)
     path = picture_path(args.out, "gap") if args.out or not args.json else None
     images, captions, image_ids = encode_pairs(flags.load_encoder(args), pairs)
+    if len(images) < 2:
+        raise InputError("Only one of the images can be read, and at least two are needed.")
     cosines = similarities(images, captions, image_ids)
     result = measure_gap(images, captions, cosines)
     if args.json:
@@ -60,7 +64,9 @@ def draw_map() -> None:
     parser.add_argument("--method", choices=["tsne", "pca"], default="tsne", help="default: tsne")
     args, pairs = parse_flags(parser, MAPPED_IMAGES)
     path = picture_path(args.out, "map")
-    features = encode_pairs(flags.load_encoder(args), pairs)
-    save_picture(embedding_map(*features, pairs.captions, args.method, args.seed), path)
+    encoder = flags.load_encoder(args)
+    pairs, images = encoder.pairs(pairs)
+    features = (images, encoder.texts(pairs.captions, truncate=True), torch.tensor(pairs.image_ids))
+    path = save_picture(embedding_map(*features, pairs.captions, args.method, args.seed), path)
     if args.json:
         print(json.dumps({"picture": str(path)}))

@@ -14,7 +14,7 @@ from PIL import Image
 
 from cliplab.clip_loader import load
 from cliplab.commands import flags
-from cliplab.commands.pictures import add_picture_flag, picture_path, save_picture
+from cliplab.commands.pictures import add_picture_flag, check_sheet, picture_path, save_picture
 from cliplab.commands.shell import command
 from cliplab.console import progress
 from cliplab.embed.encoder import Encoder
@@ -23,7 +23,6 @@ from cliplab.evaluate.sheet import contact_sheet
 from cliplab.generate import clip_only, diffusion
 from cliplab.generate.pipeline import STABLE_DIFFUSION, load_pipeline, own_text_tower
 
-MOST_IMAGES = 64
 Made = list[tuple[Image.Image, dict]]  # each image with its settings
 
 
@@ -52,8 +51,9 @@ def parse_flags() -> argparse.Namespace:
         parser.error("--pipeline, --guidance and --text_model need --method=diffusion")
     args.guidance = args.guidance or [diffusion.GUIDANCE]
     args.steps = args.steps or [clip_only.STEPS if args.method == "clip" else diffusion.STEPS]
-    if len(args.guidance) * len(args.steps) > MOST_IMAGES:
-        parser.error(f"at most {MOST_IMAGES} images fit in a grid, so give fewer values")
+    check_sheet(parser, len(args.guidance) * len(args.steps))
+    if args.method == "diffusion":
+        require_extra("generate", "diffusers", "transformers")
     return args
 
 
@@ -66,7 +66,6 @@ def by_clip(args: argparse.Namespace, encoder: Encoder) -> Made:
 
 
 def by_diffusion(args: argparse.Namespace, encoder: Encoder) -> Made:
-    require_extra("generate", "diffusers", "transformers")
     device = encoder.model.logit_scale.device
     tower = args.text_model and load(args.text_model, device, download_root=args.data_dir)[0]
     pipeline = load_pipeline(args.pipeline or STABLE_DIFFUSION, device)
@@ -85,7 +84,7 @@ def by_diffusion(args: argparse.Namespace, encoder: Encoder) -> Made:
 def title(row: dict) -> str:
     guidance = f"guidance {row['guidance']:g}, " if "guidance" in row else ""
     result = "blocked as unsafe" if row.get("blocked") else f"CLIP {row['cosine']:.3f}"
-    return f"{guidance}{row['steps']} steps: {result}"
+    return f"{guidance}steps {row['steps']}: {result}"
 
 
 @command
@@ -101,6 +100,7 @@ def main() -> None:
     rows = [row | {"cosine": cosine} for (_, row), cosine in zip(made, cosines, strict=True)]
     titles = [title(row) for row in rows]
     columns = len(args.guidance) if len(args.guidance) > 1 else 0
-    grid = contact_sheet(images, titles, max(288, images[0].width), columns)
-    save_picture(grid if len(images) > 1 else images[0], path)
+    if len(images) > 1:
+        images = [contact_sheet(images, titles, max(288, images[0].width), columns)]
+    path = save_picture(images[0], path)
     print(json.dumps({"picture": str(path), "images": rows}) if args.json else "\n".join(titles))

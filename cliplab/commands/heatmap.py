@@ -38,6 +38,8 @@ def parse_flags() -> argparse.Namespace:
     args.method = args.method or ["gradient"]
     if not args.text and set(args.method) & set(NEED_A_TEXT):
         parser.error('say what to look for, as in --text="a dog"')
+    if args.text and not set(args.method) & set(NEED_A_TEXT):
+        parser.error(f"{args.method[0]} is the same for every text, so leave out --text")
     if args.image_path.is_dir() and (not args.out or args.out.suffix.lower() in SUFFIXES):
         parser.error("a folder of images needs a new folder for the maps, as in --out=runs/maps")
     return args
@@ -58,7 +60,7 @@ def main() -> None:
     files, is_folder = find_files(args.image_path), args.image_path.is_dir()
     if is_folder:
         check_new_folder(args.out)
-    path = picture_path(args.out, "heatmap")
+    path = args.out if is_folder else picture_path(args.out, "heatmap")
     model = flags.load_model(args)
     watcher = Watcher(model)
     jobs = [
@@ -76,7 +78,7 @@ def main() -> None:
             ]
             # With the old suffix kept, cat.jpg and cat.png cannot end under one name.
             out = Path(args.out, f"{file.relative_to(args.image_path)}.jpg") if is_folder else path
-            save_picture(draw(picture, maps, not args.patches), out, quiet=is_folder)
+            out = save_picture(draw(picture, maps, not args.patches), out, quiet=is_folder)
             yield {"image": str(file), "picture": str(out), "maps": maps}
 
     drawn = list(results())

@@ -3,7 +3,7 @@
 import json
 
 from cliplab.commands import flags
-from cliplab.commands.pictures import add_picture_flag, picture_path, save_picture
+from cliplab.commands.pictures import add_picture_flag, check_sheet, picture_path, save_picture
 from cliplab.commands.shell import command
 from cliplab.console import progress
 from cliplab.data.folders import find_files, readable_pictures
@@ -13,8 +13,6 @@ from cliplab.evaluate.sheet import contact_sheet
 from cliplab.explain import feature as features
 from cliplab.explain import words as search
 from cliplab.explain.gates import trace_gates
-
-MOST_PICTURES = 64
 
 
 @command
@@ -32,8 +30,7 @@ def feature() -> None:
     flags.add_seed_flag(parser)
     flags.add_model_flags(parser, fast=False)
     args = parser.parse_args()
-    if len(args.layers) * len(args.features) > MOST_PICTURES:
-        parser.error(f"at most {MOST_PICTURES} pictures fit on a sheet, so name fewer units")
+    check_sheet(parser, len(args.layers) * len(args.features))
     path = picture_path(args.out, "features")
     model = flags.load_model(args)
     features.check_units(model, args.layers, args.features)
@@ -46,7 +43,7 @@ def feature() -> None:
             bar.update()
     titles = [f"layer {layer}, feature {unit}" for layer, unit in units]
     columns = len(args.layers) if len(args.layers) > 1 else 0
-    save_picture(contact_sheet(pictures, titles, 224, columns), path)
+    path = save_picture(contact_sheet(pictures, titles, 224, columns), path)
     if args.json:
         print(json.dumps({"picture": str(path)}))
 
@@ -61,6 +58,8 @@ def words() -> None:
     flags.add_seed_flag(parser)
     flags.add_model_flags(parser, fast=False)
     args = parser.parse_args()
+    if args.image_path.is_dir():
+        parser.error(f"{args.image_path} is a folder, and this takes one image")
     model = flags.load_model(args)
     image = Encoder(model).images([args.image_path])[0]
     phrases = search.find_words(model, image, args.steps, args.seed)

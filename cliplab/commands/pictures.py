@@ -1,6 +1,7 @@
 """Where the commands that draw put their pictures. No earlier file is replaced."""
 
 import itertools
+import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 SUFFIXES = (".png", ".jpg", ".jpeg")
+MOST_ON_A_SHEET = 100
 
 
 def add_picture_flag(parser: flags.Parser) -> None:
@@ -24,7 +26,7 @@ def add_picture_flag(parser: flags.Parser) -> None:
 
 
 def picture_path(out: Path | None, stem: str) -> Path:
-    """The file that --out names, or a name that is still free in its folder."""
+    """The file that --out names, or one in its folder. This refuses early what would fail."""
     if out and out.suffix.lower() in SUFFIXES:
         refuse_existing(out)
         check_writable(out.parent)
@@ -33,15 +35,24 @@ def picture_path(out: Path | None, stem: str) -> Path:
     if folder.suffix[1:].isalpha() and not folder.is_dir():
         raise InputError(f"{out} is not a picture's name. End it in .jpg or .png.")
     check_writable(folder)
-    names = itertools.chain([f"{stem}.png"], (f"{stem}-{n}.png" for n in itertools.count(2)))
-    return next(folder / name for name in names if not (folder / name).exists())
+    return folder / f"{stem}.png"
 
 
-def save_picture(picture: "Image.Image | Figure", path: Path, quiet: bool = False) -> None:
-    with atomic(path) as draft:
+def save_picture(picture: "Image.Image | Figure", path: Path, quiet: bool = False) -> Path:
+    """Save under this name or, if it is taken by now, with a number added. Returns which."""
+    numbered = (path.with_stem(f"{path.stem}-{n}") for n in itertools.count(2))
+    free = next(each for each in itertools.chain([path], numbered) if not each.exists())
+    with atomic(free) as draft, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # the font draws a box for such a letter
         if isinstance(picture, Image.Image):
             picture.save(draft, quality=90, compress_level=1)
         else:
             picture.savefig(draft)
     if not quiet:
-        note(f"Picture: {path}")
+        note(f"Picture: {free}")
+    return free
+
+
+def check_sheet(parser: flags.Parser, count: int) -> None:
+    if count > MOST_ON_A_SHEET:
+        parser.error(f"that makes {count:,} pictures, and at most {MOST_ON_A_SHEET} fit on a sheet")

@@ -63,7 +63,8 @@ def main() -> None:
         from cliplab.evaluate.charts import few_shot_curve  # Matplotlib is slow to import
         from cliplab.evaluate.report import write_report
 
-        save_probe(args.out / "best.safetensors", probe, train.classes, encoder.model, args.model)
+        path, name = args.out / "best.safetensors", flags.model_as_typed(args)
+        save_probe(path, probe, train.classes, encoder.model, name)
         curve[max(1, round(len(train) / len(train.classes)))] = runs["probe"].top1
         figures = {"Few-shot curve": few_shot_curve(dict(sorted(curve.items())), zero_shot.top1)}
         note(f"Report: {write_report(args.out, title, runs, figures)}")

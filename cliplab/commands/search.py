@@ -10,26 +10,24 @@ import argparse
 import json
 from pathlib import Path
 
+from PIL import Image
+
 from cliplab.commands import flags
+from cliplab.commands.pictures import MOST_ON_A_SHEET, picture_path, save_picture
 from cliplab.commands.shell import command, printable
 from cliplab.console import note
 from cliplab.data.folders import find_files
-from cliplab.errors import InputError
 from cliplab.evaluate.search import Match, search
 from cliplab.evaluate.sheet import contact_sheet
-from cliplab.files import atomic, cache_folder, refuse_existing, user_path
+from cliplab.files import cache_folder, user_path
 
-MOST_ON_A_SHEET = 100
 PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".heic", ".webp")  # such a query is an example
 
 
-def save_sheet(matches: list[Match], path: Path) -> None:
+def draw(matches: list[Match]) -> Image.Image:
     matches = matches[:MOST_ON_A_SHEET]
     captions = [f"{m.cosine:.3f}  {Path(m.image).name}" for m in matches]
-    sheet = contact_sheet([match.image for match in matches], captions)
-    with atomic(path) as draft:
-        sheet.save(draft, quality=90)
-    note(f"Contact sheet: {path}")
+    return contact_sheet([match.image for match in matches], captions)
 
 
 def parse_flags() -> argparse.Namespace:
@@ -39,7 +37,7 @@ def parse_flags() -> argparse.Namespace:
     add("words", nargs="*", help="what to look for")
     add("--image_path", type=flags.path, help="an example to look for instead")
     add("--top_k", type=flags.positive, default=12, help="photos to show (default: 12)")
-    add("--out", type=flags.path, help="a .jpg or .png for the sheet (default: in the cache)")
+    add("--out", type=flags.path, help="a new .png or .jpg, or a folder (default: in the cache)")
     flags.add_model_flags(parser)
     args = parser.parse_intermixed_args()
     if bool(args.words) == bool(args.image_path):
@@ -50,10 +48,7 @@ def parse_flags() -> argparse.Namespace:
 @command
 def main() -> None:
     args = parse_flags()
-    if args.out:
-        if args.out.suffix.lower() not in (".jpg", ".jpeg", ".png"):
-            raise InputError(f"{args.out} is not a picture's name. End it in .jpg or .png.")
-        refuse_existing(args.out)
+    path = args.out and picture_path(args.out, "search")
     query = args.image_path or " ".join(args.words)
     if str(query).lower().endswith(PHOTO_SUFFIXES):
         query = user_path(query)
@@ -65,10 +60,11 @@ def main() -> None:
         for match in matches:
             print(f"{match.cosine:6.3f}  {printable(match.image)}")
 
-    if args.out:
-        save_sheet(matches, args.out)
+    if path:
+        save_picture(draw(matches), path)
     elif not args.json:
         try:
-            save_sheet(matches, cache_folder() / "last-search.jpg")
+            (path := cache_folder() / "last-search.jpg").unlink(missing_ok=True)
+            save_picture(draw(matches), path)
         except OSError as error:
             note(f"No contact sheet ({error.strerror}). Name a place for it with --out.")

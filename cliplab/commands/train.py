@@ -8,7 +8,7 @@ Then pass --model=runs/tuned to any command.
 
 import argparse
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import torch
@@ -30,11 +30,18 @@ from cliplab.evaluate.gap import modality_gap
 from cliplab.evaluate.retrieval import encode_pairs, measure_retrieval
 from cliplab.model import CLIP
 from cliplab.towers.long_text import stretch
-from cliplab.towers.registers import GATED_BLOCKS, high_norm_patches, require_vit, widen
+from cliplab.towers.registers import (
+    GATED_BLOCKS,
+    additions,
+    check_widenable,
+    high_norm_patches,
+    widen,
+)
 from cliplab.train import captioned, contrastive
 from cliplab.train.processes import is_leader
 
 LAST_BLOCKS, INTERPOLATE, GAP_WEIGHT = 3, 0.3, 1
+TOKENS_AT_ONCE = 5400  # a whole batch for ViT-B/32 with four registers, in about 3 GB
 MOST_IMAGES_TO_TUNE = 10_000  # of a class data set, unless --num_train says more
 
 
@@ -65,7 +72,9 @@ def parse_flags() -> argparse.Namespace:
         help=f"of the modality gap in the loss (default: 0, or {GAP_WEIGHT} with --gated)",
     )
     add("--geometric", action="store_true", help="train MLP rows as a length and a direction")
-    add("--long_text", action="store_true", help="stretch to 248 tokens, and train all blocks")
+    add(
+        "--long_text", action="store_true", help="stretch to 248 tokens (--last_blocks becomes all)"
+    )
     add_training_flags(parser)
     flags.add_sample_flags(parser, "all of --dataset, or 1000 of it with --pairs")
     flags.add_model_flags(parser)
@@ -76,15 +85,17 @@ def parse_flags() -> argparse.Namespace:
         parser.error("--from_scratch does not go with --model, --last_blocks or --interpolate")
     if args.gap_weight is None:
         args.gap_weight = GAP_WEIGHT if args.gated else 0
-    if args.long_text and not args.last_blocks:
-        args.last_blocks = "all"  # the new positions come before the first block
+    if args.long_text:
+        if args.last_blocks not in (None, "all"):
+            parser.error("--long_text must train the positions, so leave out --last_blocks")
+        args.last_blocks = "all"
     return args
 
 
-def change_model(model: CLIP, args: argparse.Namespace, pixels: Tensor) -> None:
-    """Add what the flags ask for. Registers start from the first training images."""
+def add_registers(model: CLIP, args: argparse.Namespace, pixels: Tensor) -> None:
+    """If the flags ask for them. They start from the first training images."""
     if args.registers or args.gated:
-        vit = require_vit(model.visual, "--registers")
+        vit = model.visual
         images = normalize(pixels[:32].to(vit.proj.device))
         torch.manual_seed(args.seed)
         start = high_norm_patches(vit, images, args.registers or 4)
@@ -127,6 +138,8 @@ def main() -> None:
     test_pairs = read_pairs(args.test_pairs) if args.test_pairs else None
     model = contrastive.small_clip(args.seed) if args.from_scratch else flags.load_model(args)
     Encoder(model.to(device), args.fast)  # refuses --fast now, if it is going to
+    if args.registers or args.gated:
+        check_widenable(model.visual)
     original = twin(model)  # shares the weights, but none of the changes below
     if args.long_text:
         stretch(model)
@@ -150,7 +163,10 @@ def main() -> None:
         last_blocks = None if args.last_blocks == "all" else args.last_blocks or LAST_BLOCKS
         recipe = contrastive.LAST_BLOCKS if last_blocks else contrastive.WHOLE
         interpolate = INTERPOLATE if args.interpolate is None else args.interpolate
-    change_model(model, args, data.pixels)
+    add_registers(model, args, data.pixels)
+    if last_blocks and additions(model):  # every block then keeps its activations
+        at_once = max(1, TOKENS_AT_ONCE // len(model.visual.positional_embedding))
+        recipe = replace(recipe, micro_batch=at_once)
     objective = contrastive.Contrastive(
         model, data, last_blocks, interpolate, args.seed, args.gap_weight, args.geometric
     )

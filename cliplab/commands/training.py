@@ -26,8 +26,8 @@ def add_training_flags(parser: flags.Parser) -> None:
     add("--num_train", type=flags.positive, help="train on this many images")
     add = parser.add_argument_group("recipe (the defaults are the recommended one)").add_argument
     add("--epochs", type=flags.positive)
-    add("--batch_size", type=flags.whole_number(2), help="images per step, over all processes")
-    add("--micro_batch", type=flags.positive, help="images at once: less memory, the same result")
+    add("--batch_size", type=flags.whole_number(2), help="examples per step, over all processes")
+    add("--micro_batch", type=flags.positive, help="examples at once, for less memory")
     add("--lr", type=flags.number(0, 1e6), help="the highest learning rate")
     add("--weight_decay", type=flags.number(0, 10))
     add("--optimizer", choices=["adamw", "sgd"])
@@ -78,6 +78,7 @@ def train_head(
     args.device = check_out(args)
     pairs = pairs.sample(args.num_train, args.seed)
     encoder = flags.load_encoder(args)
-    history = train(args, args.device, recipe, objective(encoder, pairs, args.model, args.seed))
+    name = flags.model_as_typed(args)
+    history = train(args, args.device, recipe, objective(encoder, pairs, name, args.seed))
     if args.json and is_leader():
         print(json.dumps({"history": history}))

@@ -240,7 +240,8 @@ def step(module: Any, dice: Dice) -> Outputs:
 def heatmap(module: Any, dice: Dice) -> Outputs:
     shape = (dice.images, dice.embed_dim, dice.seq, dice.seq)
     attention, gradient = dice.normal("attention", *shape).softmax(3), dice.normal("slope", *shape)
-    return {"relevance": module.weighted_attention(attention, gradient)}
+    one = module.weighted_attention(attention[:1], gradient[:1])
+    return {"relevance": module.weighted_attention(attention, gradient), "that of one image": one}
 
 
 def gap(module: Any, dice: Dice) -> Outputs:
@@ -254,15 +255,21 @@ def gate(module: Any, dice: Dice) -> Outputs:
     class_token = dice.normal("class", dice.images, dice.width).requires_grad_()
     registers = dice.normal("registers", dice.seq, dice.images, dice.width).requires_grad_()
     fused = module.fuse(network, class_token / 4, registers / 4)
-    return with_gradient(dice, {"fused": fused}, [class_token, registers, network[0].weight])
+    outputs = {
+        "fused": fused,
+        "that of one image": module.fuse(network, fused[:1], registers[:, :1]),
+    }
+    return with_gradient(dice, outputs, [class_token, registers, network[0].weight])
 
 
 def beam(module: Any, dice: Dice) -> Outputs:
     beams = (dice.images, dice.texts)
     texts = dice.labels("texts", dice.images * dice.texts * 2, dice.width).view(*beams, 2)
     following = (2 * dice.normal("next", *beams, dice.width)).log_softmax(dim=2)
-    texts, scores = module.extend(texts, -dice.normal("scores", *beams).abs(), following)
-    return {"scores": scores, "texts": texts}
+    scores = -dice.normal("scores", *beams).abs()
+    one, _ = module.extend(texts[:1, :1].clone(), scores[:1, :1].clone(), following[:1, :1].clone())
+    texts, scores = module.extend(texts, scores, following)
+    return {"scores": scores, "texts": texts, "texts for one image and one beam": one}
 
 
 def guidance(module: Any, dice: Dice) -> Outputs:

@@ -62,8 +62,11 @@ def measure_retrieval(images: Tensor, captions: Tensor, image_ids: Tensor) -> Re
 
 
 def encode_pairs(encoder: Encoder, pairs: Pairs) -> tuple[Tensor, Tensor, Tensor]:
-    """Image features, caption features, and each caption's image. Long captions are cut."""
-    images = encoder.images(pairs.images)
+    """Image features, caption features, and each caption's image.
+
+    Long captions are cut, and an image that cannot be read is left out with its captions.
+    """
+    pairs, images = encoder.pairs(pairs)
     captions = encoder.texts(pairs.captions, truncate=True)
     return images, captions, torch.tensor(pairs.image_ids)
 

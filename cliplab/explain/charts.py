@@ -37,7 +37,7 @@ def flatten(features: Tensor, method: str, seed: int = 0) -> np.ndarray:
     from sklearn.decomposition import PCA  # slow to import
     from sklearn.manifold import TSNE
 
-    if method == "pca":
+    if method == "pca" or len(features) < 4:
         return PCA(2, random_state=seed).fit_transform(features.numpy())
     neighbours = min(30, (len(features) - 1) / 3)
     return TSNE(perplexity=neighbours, random_state=seed).fit_transform(features.numpy())

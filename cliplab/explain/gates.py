@@ -33,14 +33,17 @@ def trace_gates(model: CLIP, batches: Iterable[Tensor]) -> dict[str, list[float]
 
     for block in vit.transformer.resblocks:
         block.register_forward_hook(after_block)
+    kept: dict[object, Tensor] = {}  # by gate: an answer may well call one twice
     for gate in (part for part in vit.modules() if isinstance(part, Gate)):
-        gate.register_forward_hook(lambda _, __, keep: seen["gate"].append(keep[:, 0]))
+        gate.register_forward_hook(lambda gate, _, share: kept.update({gate: share.flatten()}))
 
     sums: dict[str, Any] = defaultdict(int)
     count = 0
     for images in batches:
         vit(images.to(vit.proj.device))
         count += len(images)
+        if kept:
+            seen["gate"] = list(kept.values())
         for name in list(seen):
             sums[name] += torch.stack(seen.pop(name)).sum(dim=1)  # [layers]
     return {name: (total / count).tolist() for name, total in sums.items()}

@@ -106,7 +106,8 @@ class Answering(HeadObjective):
         """Some training images are hidden, so that the same model can answer without one."""
         self.model.train(training)
         sighted = torch.rand(len(rows)) >= (BLIND_SHARE if training else 0)
-        logits = spread(self.logits, torch.stack([rows, sighted], dim=1), micro_batch)
+        plan, device = torch.stack([rows, sighted], dim=1), self.model.answer_features.device
+        logits = spread(self.logits, plan, micro_batch, device)
         labels = self.labels[rows].to(logits.device)
         each = F.cross_entropy(
             logits, labels, ignore_index=-1, reduction="none", label_smoothing=SMOOTHING

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from cliplab import tokenizer
 from cliplab.data.questions import answer_set
 from cliplab.embed.encoder import Encoder
 from cliplab.generate.answerer import Answerer
@@ -46,7 +47,8 @@ def by_candidates(
     encoder: Encoder, candidates: Sequence[str], images: Tensor, questions: list[str]
 ) -> list[list[Answer]]:
     """With no training: each candidate follows the question, and the best match wins."""
-    found = []
+    room = encoder.model.context_length - 4 - max(len(tokenizer.encode(c)) for c in candidates)
+    questions, found = [shortened(question, room) for question in questions], []
     for rows in torch.arange(len(questions)).split(max(1, 20_000 // len(candidates))):
         prompts = [
             CANDIDATE_PROMPT.format(question=f"{questions[row].rstrip(' ?')}?", answer=candidate)
@@ -57,6 +59,12 @@ def by_candidates(
         cosines = torch.einsum("qcd,qd->qc", F.normalize(texts, dim=2), F.normalize(images[rows]))
         found += best_answers(encoder.scale * cosines, candidates)
     return found
+
+
+def shortened(question: str, tokens: int) -> str:
+    """The question, cut so that the answer still fits after it."""
+    ids = tokenizer.encode(question)
+    return question if len(ids) <= tokens else tokenizer.decode(ids[: max(0, tokens)])
 
 
 def accuracy(found: Sequence[Sequence[Answer]], truths: Sequence[str], k: int = 1) -> float:

@@ -91,8 +91,9 @@ class Captioning(HeadObjective):
         """The cross-entropy per token, and the percentage of tokens that are predicted."""
         self.model.train(training)
         rows = rows[self.lengths[rows].argsort()]
-        sums = spread(self.sums, rows, micro_batch).sum(dim=0) / int(self.lengths[rows].sum())
-        return sums[0], 100 * sums[1].item()
+        sums = spread(self.sums, rows, micro_batch, self.model.bias.device).sum(dim=0)
+        loss, right = sums / int(self.lengths[rows].sum())
+        return loss, 100 * right.item()
 
     def sums(self, rows: Tensor) -> Tensor:
         """For each caption, its tokens' summed loss and how many are predicted. [batch, 2]."""

@@ -66,8 +66,9 @@ class RegisterViT(VisionTransformer):
 
     def forward(self, x: Tensor) -> Tensor:
         """The forward pass of model.py, on a shallow copy in which three parts are swapped."""
-        swapped = copy.copy(self)
-        vars(swapped)["conv1"] = self.registers_and_patches
+        swapped, conv1 = copy.copy(self), copy.copy(self.conv1)
+        vars(conv1)["forward"] = self.registers_and_patches
+        vars(swapped)["conv1"] = conv1
         if self.fusion_mlp:
             vars(swapped).update(transformer=self.normalised_and_fused, ln_post=lambda x: x)
         return VisionTransformer.forward(swapped, x)
@@ -96,12 +97,16 @@ def require_vit(tower: nn.Module, job: str) -> VisionTransformer:
     return tower
 
 
+def check_widenable(tower: nn.Module) -> None:
+    if isinstance(require_vit(tower, "Adding registers"), RegisterViT):
+        raise InputError("This model has registers already. Leave out --registers and --gated.")
+
+
 def widen(
     vit: VisionTransformer, tokens: Tensor, positions: Tensor, gates: int | None = GATED_BLOCKS
 ) -> None:
     """Add registers with these [registers, width] values, and gates unless that is None."""
-    if isinstance(vit, RegisterViT):
-        raise InputError("This model has registers already. Leave out --registers and --gated.")
+    check_widenable(vit)
     vit.__class__ = RegisterViT
     vit.register_tokens = nn.Parameter(tokens.clone())
     rows = vit.positional_embedding.detach()

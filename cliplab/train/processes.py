@@ -36,12 +36,18 @@ def is_leader() -> bool:
     return os.environ.get("RANK", "0") == "0"
 
 
-def spread(network: Callable[[Tensor], Tensor], rows: Tensor, micro_batch: int | None) -> Tensor:
+def spread(
+    network: Callable[[Tensor], Tensor],
+    rows: Tensor,
+    micro_batch: int | None,
+    device: torch.device | None = None,
+) -> Tensor:
     """network(rows), of which each process computes a share, a micro-batch at a time.
 
     A contrastive loss needs all of the batch's features at once, so adding up the
     gradients of small batches would lose negatives. Instead each micro-batch keeps
     only its features, and is computed again when the gradient comes back to it.
+    A network with dropout must name its `device`, whose random numbers are then replayed.
     """
     rank, count = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
     start, end = (len(rows) * i // count for i in (rank, rank + 1))
@@ -49,8 +55,13 @@ def spread(network: Callable[[Tensor], Tensor], rows: Tensor, micro_batch: int |
     if micro_batch is None or len(mine) <= micro_batch:
         outputs = network(mine)
     else:
-        parts = mine.split(micro_batch)
-        outputs = torch.cat([checkpoint(network, part, use_reentrant=False) for part in parts])
+        parts, anchor = mine.split(micro_batch), torch.empty(0, device=device)
+        outputs = torch.cat(
+            [
+                checkpoint(lambda x, _: network(x), part, anchor, use_reentrant=False)
+                for part in parts
+            ]
+        )
     outputs = outputs.float()[: end - start]
     if count == 1:
         return outputs

@@ -62,7 +62,8 @@ class Supervised:
 
     def loss(self, rows: Tensor, training: bool, micro_batch: int | None) -> tuple[Tensor, float]:
         self.network.train(training)
-        logits = spread(self.logits, with_moves(rows, vary=training and self.augment), micro_batch)
+        plan = with_moves(rows, vary=training and self.augment)
+        logits = spread(self.logits, plan, micro_batch, self.model.proj.device)
         labels = self.labels[rows].to(logits.device)
         right = logits.argmax(dim=1) == labels
         return F.cross_entropy(logits, labels), 100 * right.float().mean().item()
