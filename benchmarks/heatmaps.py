@@ -75,7 +75,7 @@ def main() -> None:
     for method in ("gradient", "attention", "cosine"):
         goals = classes[named].split(BATCH)
         batches = zip(images.split(BATCH), goals, strict=True)
-        maps[method] = torch.cat([watcher.heatmaps(x, method, goal) for x, goal in batches])
+        maps[method] = torch.cat([watcher.look(x).heatmaps(method, goal) for x, goal in batches])
     maps["random"] = torch.rand(maps["cosine"].shape, generator=torch.Generator().manual_seed(0))
 
     whole, grey = probability(images), probability(0 * images[:1].expand_as(images))

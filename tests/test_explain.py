@@ -45,12 +45,12 @@ def test_attention_and_its_gradient_equal_transformers(tiny):
     (slope,) = torch.autograd.grad(F.cosine_similarity(result.image_embeds, texts).sum(), last)
     expected = (last**heatmap.TEMPER * slope).relu()[:, 0, 0, 1:]
 
-    watcher = Watcher(tiny)
-    assert torch.allclose(watcher.heatmaps(images, "gradient", texts).flatten(1), expected, 0, 1e-6)
-    plain = watcher.heatmaps(images, "attention").flatten(1)
+    watcher = Watcher(tiny).look(images)
+    assert torch.allclose(watcher.heatmaps("gradient", texts).flatten(1), expected, 0, 1e-6)
+    plain = watcher.heatmaps("attention").flatten(1)
     assert torch.allclose(plain, last[:, 0, 0, 1:], atol=1e-6)
     norms = result.last_hidden_state[:, 1:].norm(dim=2)
-    assert torch.allclose(watcher.heatmaps(images, "norm").flatten(1), norms, atol=1e-4)
+    assert torch.allclose(watcher.heatmaps("norm").flatten(1), norms, atol=1e-4)
 
 
 def test_the_real_model_finds_each_half(real, photos):
@@ -59,7 +59,7 @@ def test_the_real_model_finds_each_half(real, photos):
         picture.paste(read_image(photo).resize((224, 224)), (224 * half, 0))
     watcher = Watcher(real)
     goals = cliplab.Encoder(real).texts(["a cat", "a cup of coffee"])
-    heat = watcher.heatmaps(watcher.pixels(picture).expand(2, -1, -1, -1), "gradient", goals)
+    heat = watcher.look(watcher.pixels(picture).expand(2, -1, -1, -1)).heatmaps("gradient", goals)
     assert [spread_over(each, (224, 224)).argmax() % 224 // 112 for each in heat] == [0, 1]
 
 

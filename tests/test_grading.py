@@ -80,7 +80,6 @@ def test_the_gradescope_autograder(run, tmp_path):
     project = tmp_path / "source/project"
     (project / ".venv").symlink_to(Path(sys.executable).parents[1])
     submit(tmp_path / "submission", evaluation=None)
-    (tmp_path / "results").mkdir()
     environment = {**os.environ, "AUTOGRADER": str(tmp_path), "PYTHONPATH": str(project)}
     subprocess.run(["bash", tmp_path / "source/run_autograder"], env=environment, check=True)
     assert (

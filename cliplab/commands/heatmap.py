@@ -8,16 +8,19 @@ Repeat --text or --method to get the maps side by side.
 
 import argparse
 import json
-from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import torch
 from PIL import Image
+from torch import Tensor
 
 from cliplab.commands import flags
 from cliplab.commands.pictures import SUFFIXES, add_picture_flag, picture_path, save_picture
 from cliplab.commands.shell import command
 from cliplab.console import note
-from cliplab.data.folders import find_files, readable_pictures
+from cliplab.data.folders import find_files, picture_batches
+from cliplab.embed.batches import images_per_batch
 from cliplab.embed.encoder import Encoder
 from cliplab.evaluate.sheet import contact_sheet
 from cliplab.explain.heatmap import METHODS, NEED_A_TEXT, Watcher
@@ -69,19 +72,22 @@ def main() -> None:
         for text in (args.text if method in NEED_A_TEXT else [None])
     ]
 
-    def results() -> Iterator[dict]:
-        for file, picture in readable_pictures(files, at_least=SIDE):
-            pixels = watcher.pixels(picture)[None]
-            maps = [
-                {"method": method, "text": text, "heat": watcher.heatmaps(pixels, method, goal)[0]}
-                for method, text, goal in jobs
-            ]
-            # With the old suffix kept, cat.jpg and cat.png cannot end under one name.
-            out = Path(args.out, f"{file.relative_to(args.image_path)}.jpg") if is_folder else path
-            out = save_picture(draw(picture, maps, not args.patches), out, quiet=is_folder)
-            yield {"image": str(file), "picture": str(out), "maps": maps}
+    def save(file: Path, picture: Image.Image, *heats: Tensor) -> dict:
+        maps = [
+            {"method": job[0], "text": job[1], "heat": heat}
+            for job, heat in zip(jobs, heats, strict=True)
+        ]
+        # With the old suffix kept, cat.jpg and cat.png cannot end under one name.
+        out = path / f"{file.relative_to(args.image_path)}.jpg" if is_folder else path
+        out = save_picture(draw(picture, maps, not args.patches), out, quiet=is_folder)
+        return {"image": str(file), "picture": str(out), "maps": maps}
 
-    drawn = list(results())
+    drawn: list[dict] = []
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        for batch in picture_batches(files, images_per_batch(model), SIDE):
+            watcher.look(torch.stack(list(pool.map(watcher.pixels, batch.values()))))
+            heats = [watcher.heatmaps(method, goal) for method, _, goal in jobs]
+            drawn += pool.map(save, batch, batch.values(), *heats)
     if is_folder:
         note(f"Wrote {len(drawn):,} pictures in {args.out}.")
     if args.json:

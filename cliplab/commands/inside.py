@@ -2,12 +2,15 @@
 
 import json
 
+import torch
+
 from cliplab.commands import flags
 from cliplab.commands.pictures import add_picture_flag, check_sheet, picture_path, save_picture
 from cliplab.commands.shell import command
 from cliplab.console import progress
-from cliplab.data.folders import find_files, readable_pictures
+from cliplab.data.folders import find_files, picture_batches
 from cliplab.data.preprocess import Preprocess
+from cliplab.embed.batches import images_per_batch
 from cliplab.embed.encoder import Encoder
 from cliplab.evaluate.sheet import contact_sheet
 from cliplab.explain import feature as features
@@ -82,7 +85,8 @@ def gates() -> None:
     path = picture_path(args.out, "gates") if args.out or not args.json else None
     files, model = find_files(args.image_path), flags.load_model(args)
     preprocess = Preprocess(model.visual.input_resolution)
-    trace = trace_gates(model, (preprocess(image)[None] for _, image in readable_pictures(files)))
+    batches = picture_batches(files, images_per_batch(model), 2 * preprocess.size)
+    trace = trace_gates(model, (torch.stack([*map(preprocess, b.values())]) for b in batches))
     if args.json:
         print(json.dumps(trace))
     if path:

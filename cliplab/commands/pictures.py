@@ -42,12 +42,12 @@ def save_picture(picture: "Image.Image | Figure", path: Path, quiet: bool = Fals
     """Save under this name or, if it is taken by now, with a number added. Returns which."""
     numbered = (path.with_stem(f"{path.stem}-{n}") for n in itertools.count(2))
     free = next(each for each in itertools.chain([path], numbered) if not each.exists())
-    with atomic(free) as draft, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph")  # the font draws a box for such a letter
+    with atomic(free) as draft:
         if isinstance(picture, Image.Image):
             picture.save(draft, quality=90, compress_level=1)
         else:
-            picture.savefig(draft)
+            with warnings.catch_warnings(action="ignore"):  # of letters that the font lacks
+                picture.savefig(draft)
     if not quiet:
         note(f"Picture: {free}")
     return free

@@ -41,7 +41,7 @@ from cliplab.train import captioned, contrastive
 from cliplab.train.processes import is_leader
 
 LAST_BLOCKS, INTERPOLATE, GAP_WEIGHT = 3, 0.3, 1
-TOKENS_AT_ONCE = 5400  # a whole batch for ViT-B/32 with four registers, in about 3 GB
+TOKENS_AT_ONCE = 5400  # a whole batch for ViT-B/32 with four registers
 MOST_IMAGES_TO_TUNE = 10_000  # of a class data set, unless --num_train says more
 
 

@@ -1,9 +1,8 @@
 """Grading: each submission in a process of its own, compared with the solution on new inputs."""
 
 import json
-import os
+import multiprocessing
 import secrets
-import subprocess
 import sys
 import tempfile
 import time
@@ -12,15 +11,21 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import psutil
 
 from cliplab.console import progress
 from cliplab.course.checks import Outcome, attempt, difference, forbidden_call, recorded
-from cliplab.course.exercises import PACKAGE, Exercise
+from cliplab.course.exercises import Exercise
 from cliplab.course.submissions import Submission
+from cliplab.course.worker import run_job
 from cliplab.errors import InputError
 from cliplab.files import read_text
+
+# Importing PyTorch is most of a submission's time. On Linux, one clean process does it for all.
+PROCESSES: Any = multiprocessing.get_context("forkserver" if sys.platform == "linux" else "spawn")
+PROCESSES.set_forkserver_preload(["torch", "numpy.random"])
 
 
 @dataclass(frozen=True)
@@ -88,30 +93,28 @@ def solution_outcome(exercise: Exercise, seed: int) -> Outcome:
 
 def run_worker(folder: Path, limits: Limits) -> str:
     """Run the job in the folder to its end or to a limit. Returns why results may be missing."""
-    environment = {**os.environ, "OMP_NUM_THREADS": "1", "PYTHONPATH": str(PACKAGE.parent)}
-    nothing = subprocess.DEVNULL
-    worker = psutil.Popen(
-        [sys.executable, "-m", "cliplab.course.worker", str(folder)],
-        cwd=folder, env=environment, stdin=nothing, stdout=nothing, stderr=nothing,
-    )  # fmt: skip
+    worker = PROCESSES.Process(target=run_job, args=(folder,))
+    worker.start()
     deadline = time.monotonic() + limits.seconds
-    family = {worker}
+    family = set()
     try:
-        while worker.poll() is None:
+        while worker.is_alive():
             if time.monotonic() > deadline:
                 return f"The submission ran past the limit of {limits.seconds} s."
             with suppress(psutil.Error):
-                running = [worker, *worker.children(recursive=True)]
+                process = psutil.Process(worker.pid)
+                running = [process, *process.children(recursive=True)]
                 family.update(running)
                 if sum(p.memory_info().rss for p in running) > limits.megabytes * 10**6:
                     return f"The submission used more than the limit of {limits.megabytes} MB."
-            time.sleep(0.05)
+            worker.join(0.05)
         return "The submission ended its process before this check was done."
     finally:
         for process in family:
             with suppress(psutil.Error):
                 process.kill()
-        worker.wait()
+        worker.kill()
+        worker.join()
 
 
 def mark(

@@ -1,20 +1,22 @@
 """The process in which one submission runs. It is never told the expected outputs."""
 
-import gc
 import json
-import sys
+import os
 from dataclasses import asdict
 from pathlib import Path
 
+import torch
 
-def main(folder: Path) -> None:
+from cliplab.course import checks
+from cliplab.course.exercises import EXERCISES
+
+
+def run_job(folder: Path) -> None:
     """Read job.json, and write a file for each exercise as soon as it is done."""
-    gc.disable()
-    from cliplab.course import checks
-    from cliplab.course.exercises import EXERCISES
-
-    gc.freeze()
-    gc.enable()
+    os.chdir(folder)
+    for stream in (0, 1, 2):  # what a submission prints must not mix with the grades
+        os.dup2(os.open(os.devnull, os.O_RDWR), stream)
+    torch.set_num_threads(1)
     job = json.loads((folder / "job.json").read_text(encoding="utf-8"))
     checks.LOAD_SECONDS = 15  # so that a file which never loads leaves time for the others
     stuck: dict[str, checks.Outcome] = {}
@@ -30,7 +32,3 @@ def main(folder: Path) -> None:
             feedback = result.message and f"{result.status}: {result.message}"
         report = json.dumps({"outcome": asdict(outcome), "feedback": feedback})
         (folder / f"{exercise.name}.json").write_text(report, encoding="utf-8")
-
-
-if __name__ == "__main__":
-    main(Path(sys.argv[1]))

@@ -52,22 +52,28 @@ def files_below(top: Path) -> list[Path]:
     return files
 
 
-def readable_pictures(
-    files: Sequence[Path], at_least: int | None = None
-) -> Iterator[tuple[Path, Image.Image]]:
-    """Each file with its picture. What cannot be read is listed and skipped, unless that is all."""
-    skipped = 0
+def picture_batches(
+    files: Sequence[Path], count: int, side: int
+) -> Iterator[dict[Path, Image.Image]]:
+    """`count` pictures at a time, the large ones scaled down to about that short side.
+
+    What cannot be read is listed and skipped, unless that is all.
+    """
+    found = False
     with progress("Images", len(files), "image") as bar:
-        for file in files:
-            try:
-                picture = read_image(file, at_least)
-            except InputError as error:
-                if len(files) == 1:
-                    raise
-                note(f"Skipped: {error}")
-                skipped += 1
-            else:
-                yield file, picture
-            bar.update()
-    if skipped == len(files):
+        for start in range(0, len(files), count):
+            batch = {}
+            for file in files[start : start + count]:
+                try:
+                    picture = read_image(file, at_least=side)
+                    batch[file] = picture.reduce(max(1, min(picture.size) // side))
+                except InputError as error:
+                    if len(files) == 1:
+                        raise
+                    note(f"Skipped: {error}")
+            if batch:
+                found = True
+                yield batch
+            bar.update(min(count, len(files) - start))
+    if not found:
         raise InputError(f"None of the {len(files)} files is an image that can be read.")

@@ -64,11 +64,15 @@ class Watcher:
         return Preprocess(size)(picture.resize((size, size), Image.Resampling.BICUBIC))
 
     @torch.enable_grad()
-    def heatmaps(self, images: Tensor, method: str, texts: Tensor | None = None) -> Tensor:
-        """[batch, rows, columns] for [batch, 3, H, W], and a text's feature for each image."""
-        device = self.vit.proj.device
-        features = self.vit(images.to(device))  # [batch, embed_dim]
-        attention = self.attention.weights
+    def look(self, images: Tensor) -> "Watcher":
+        """Run on [batch, 3, H, W]. Any number of heatmaps can then be had from this one run."""
+        self.features = self.vit(images.to(self.vit.proj.device))  # [batch, embed_dim]
+        return self
+
+    @torch.enable_grad()
+    def heatmaps(self, method: str, texts: Tensor | None = None) -> Tensor:
+        """[batch, rows, columns]. `texts` holds one text's feature, or one for each image."""
+        attention, device = self.attention.weights, self.features.device
         if method == "attention":
             heat = attention[:, :, 0].mean(dim=1)
         elif method == "norm":
@@ -77,8 +81,9 @@ class Watcher:
             patches = self.vit.ln_post(self.tokens) @ self.vit.proj  # as if each were the class
             heat = F.cosine_similarity(patches, texts.to(device), dim=2).T
         elif method == "gradient" and texts is not None:
-            match = F.cosine_similarity(features, texts.to(device)).sum()
-            heat = weighted_attention(attention**TEMPER, *torch.autograd.grad(match, attention))
+            match = F.cosine_similarity(self.features, texts.to(device)).sum()
+            (gradient,) = torch.autograd.grad(match, attention, retain_graph=True)
+            heat = weighted_attention(attention**TEMPER, gradient)
         else:
             raise InputError(f"Name one of {METHODS}, and for {NEED_A_TEXT} give texts too.")
         heat = heat[:, leading_tokens(self.vit) :].detach().cpu()  # [batch, patches]
