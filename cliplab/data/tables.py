@@ -22,7 +22,7 @@ def read_table(path: Path, columns: Mapping[str, Sequence[str]]) -> list[tuple[i
         skip, separator, header = find_header(text, columns)
     except (LookupError, csv.Error):
         raise InputError(
-            f"{path} has no header with the columns {' and '.join(columns)}. Add that line."
+            f"{path} has no header with the columns {', '.join(columns)}. Add that line."
         ) from None
     places = [place_of(name, others, header, path) for name, others in columns.items()]
     width = max(i for i, name in enumerate(header) if name) + 1
