@@ -84,7 +84,7 @@ def print_progress(results: list["Result"], hint: int) -> None:
     if unfinished:
         print(f"\nNext: {headline(unfinished[0])}\n{details(unfinished[0], hint)}")
     else:
-        print("\nAll pass. Try: uv run python classify.py --image_path=photos/cat.jpg")
+        print("\nAll pass. To see what now runs on your code: uv run cliplab --help")
 
 
 def wait_for_save(exercises: list[Exercise], since: list[float]) -> None:

@@ -15,6 +15,6 @@ def require_extra(extra: str, *modules: str) -> None:
     """Refuse, before any work is done, unless these optional libraries are installed."""
     if missing := [name for name in modules if not importlib.util.find_spec(name)]:
         raise InputError(
-            f"This needs {' and '.join(missing)}. In the project's folder, run "
+            f"This needs {' and '.join(missing)}. In your clone or handout, run "
             f'`uv sync --extra {extra}`, or `pip install ".[{extra}]"`.'
         )

@@ -45,7 +45,10 @@ def atomic(path: Path) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{os.getpid()}.{path.name}")
     try:
+        draft.touch()
+        usual = draft.stat().st_mode
         yield draft
+        draft.chmod(usual)  # safetensors would leave it readable by its owner alone
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

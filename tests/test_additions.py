@@ -186,3 +186,15 @@ def test_registers_without_gates_and_the_table(tune, run, tables, tiny_file, cla
     alone = run("explain", "gap", pairs, f"--model={models[1]}", "--no_additions", "--json")
     assert json.loads(alone.out)["gap"] == pytest.approx(rows[3]["gap"])
     assert len(run("compare", *arguments).out.splitlines()) == 6
+
+
+def test_an_open_exercise_leaves_no_run_behind(tune, tables, monkeypatch):
+    def todo(*_):
+        raise NotImplementedError("Exercise step is open")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(loop, "training_step", todo)
+        assert "still a TODO" in tune("run").err
+    ran = tune("run", "--epochs=1", f"--test_pairs={tables / 'pairs.csv'}", "--num_samples=5")
+    assert json.loads(ran.out)["images"] == 5
+    assert len({path.stat().st_mode for path in (tables / "run").iterdir()}) == 1

@@ -79,7 +79,7 @@ def main() -> None:
         ]
         # With the old suffix kept, cat.jpg and cat.png cannot end under one name.
         out = path / f"{file.relative_to(args.image_path)}.jpg" if is_folder else path
-        out = save_picture(draw(picture, maps, not args.patches), out, quiet=is_folder)
+        out = save_picture(draw(picture, maps, not args.patches), out, quiet=True)
         return {"image": str(file), "picture": str(out), "maps": maps}
 
     drawn: list[dict] = []
@@ -88,7 +88,6 @@ def main() -> None:
             watcher.look(torch.stack(list(pool.map(watcher.pixels, batch.values()))))
             heats = [watcher.heatmaps(method, goal) for method, _, goal in jobs]
             drawn += pool.map(save, batch, batch.values(), *heats)
-    if is_folder:
-        note(f"Wrote {len(drawn):,} pictures in {args.out}.")
+    note(f"Pictures: {len(drawn):,} in {path}" if is_folder else f"Picture: {drawn[0]['picture']}")
     if args.json:
         print(json.dumps(drawn, default=lambda heat: heat.tolist()))

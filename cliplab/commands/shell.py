@@ -8,6 +8,7 @@ import sys
 import traceback
 from collections.abc import Callable
 
+from cliplab import ROOT
 from cliplab.errors import InputError
 
 
@@ -30,7 +31,8 @@ def command(main: Callable[[], None]) -> Callable[[], None]:
             if not str(error).startswith("Exercise "):
                 raise
             place = traceback.extract_tb(error.__traceback__)[-1]
-            sys.exit(f"{os.path.basename(place.filename)}:{place.lineno} is still a TODO. {error}")
+            file = place.filename.removeprefix(f"{ROOT}{os.sep}")
+            sys.exit(f"{file}:{place.lineno} is still a TODO. {error}")
         except BrokenPipeError:  # as after `| head`
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         except OSError as error:

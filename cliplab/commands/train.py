@@ -76,7 +76,7 @@ def parse_flags() -> argparse.Namespace:
         "--long_text", action="store_true", help="stretch to 248 tokens (--last_blocks becomes all)"
     )
     add_training_flags(parser)
-    flags.add_sample_flags(parser, "all of --dataset, or 1000 of it with --pairs")
+    flags.add_sample_flags(parser, "all, but 1000 of --dataset with --pairs")
     flags.add_model_flags(parser)
     args = parser.parse_args()
     if not (args.pairs or args.dataset):
@@ -135,7 +135,7 @@ def main() -> None:
     args = parse_flags()
     device = check_out(args)
     templates = distinct_labels(map(check_template, args.prompt_template or PAPER_TEMPLATES))
-    test_pairs = read_pairs(args.test_pairs) if args.test_pairs else None
+    test_pairs = args.test_pairs and read_pairs(args.test_pairs).sample(args.num_samples, args.seed)
     model = contrastive.small_clip(args.seed) if args.from_scratch else flags.load_model(args)
     Encoder(model.to(device), args.fast)  # refuses --fast now, if it is going to
     if args.registers or args.gated:

@@ -46,7 +46,7 @@ def checkpoint_in(path: Path) -> Path:
 def read_metadata(path: Path, format: str, required: bool = True) -> dict[str, Any]:
     """What `write_checkpoint` recorded. Unless it is required, other programs' files give {}."""
     if not path.is_file():
-        raise InputError(f"{path} does not exist. Name a checkpoint, or the folder of a run.")
+        raise InputError(f"{path} does not exist. Name a checkpoint, or a run with a whole epoch.")
     metadata = {}
     if required or path.suffix.lower() == ".safetensors":
         try:

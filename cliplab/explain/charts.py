@@ -86,4 +86,5 @@ def gate_curves(trace: Mapping[str, Sequence[float]]) -> Figure:
     for axes in (norms, cosines, gates):
         axes.set(xlabel="After layer")
         axes.locator_params("x", integer=True)
+    gates.set(xlabel=f"After layer ({end - 1} is ln_post)", ylim=(min([0.92, *shares]) - 0.02, 1))
     return figure

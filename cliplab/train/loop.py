@@ -85,6 +85,10 @@ class Run:
                     break
                 self.train_epoch()
                 self.finish_epoch()
+        except NotImplementedError:
+            if self.state.step == 0:  # an open exercise: let the same command start afresh later
+                self.last.unlink(missing_ok=True)
+            raise
         except FloatingPointError:
             raise InputError(
                 f"The loss stopped being finite at step {self.state.step + 1}. The last good "
