@@ -48,7 +48,8 @@ def atomic(path: Path) -> Iterator[Path]:
         draft.touch()
         usual = draft.stat().st_mode
         yield draft
-        draft.chmod(usual)  # safetensors would leave it readable by its owner alone
+        if draft.stat().st_mode != usual:  # safetensors leaves it readable by its owner alone
+            draft.chmod(usual)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

@@ -89,14 +89,16 @@ def test_the_size_of_a_widened_vit_l_14():
 
 def test_registers_start_from_the_largest_patches(tiny):
     def enlarge(_block, _inputs, x):
-        x[1 + 5, 2] *= 100
-        x[1 + 9, 0] *= 50
+        x[[6, 7, 8], [0, 1, 2]] *= 100
+        x[10] *= 50
 
     tiny.visual.transformer.resblocks[0].register_forward_hook(enlarge)
     tokens, positions = high_norm_patches(tiny.visual, IMAGES, 2)
     patches = tiny.visual.conv1(IMAGES).flatten(2)
-    assert torch.equal(tokens, torch.stack([patches[2, :, 5], patches[0, :, 9]]))
-    assert torch.equal(positions, tiny.visual.positional_embedding[[6, 10]])
+    expected = torch.stack([patches[[0, 1, 2], :, [5, 6, 7]].mean(0), patches[:, :, 9].mean(0)])
+    assert torch.allclose(tokens, expected, atol=1e-6)
+    rows = tiny.visual.positional_embedding
+    assert torch.allclose(positions, torch.stack([rows[6:9].mean(0), rows[10]]), atol=1e-6)
 
 
 def test_lengths_and_directions_fold_back(tiny):

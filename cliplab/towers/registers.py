@@ -139,13 +139,18 @@ def additions(model: nn.Module) -> list[nn.Parameter]:
 
 @torch.no_grad()
 def high_norm_patches(vit: VisionTransformer, images: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """The embeddings and position rows of the patches that grow largest. [count, width] each."""
+    """The embeddings and position rows of the patches that grow largest. [count, width] each.
+
+    Row i is the mean of every image's i-th largest. A single patch would bring its own
+    content along, and the model would see that in every image.
+    """
     norms: list[Tensor] = []
     with vit.transformer.resblocks[-1].register_forward_pre_hook(
         lambda _, inputs: norms.append(inputs[0][leading_tokens(vit) :].norm(dim=2).T)
     ):
         vit(images)
-    largest, patch = norms[0].max(dim=1)  # [batch]: one per image, so that the registers differ
-    rows = largest.argsort(descending=True).repeat(count)[:count]
-    embeddings = vit.conv1(images).flatten(2)  # [batch, width, patches]
-    return embeddings[rows, :, patch[rows]], vit.positional_embedding[1 + patch[rows]]
+    ranked = norms[0].argsort(dim=1, descending=True)  # [batch, patches]
+    chosen = ranked[:, torch.arange(count) % ranked.shape[1]]  # [batch, count]
+    embeddings = vit.conv1(images).flatten(2).transpose(1, 2)  # [batch, patches, width]
+    tokens = embeddings[torch.arange(len(images))[:, None], chosen]
+    return tokens.mean(dim=0), vit.positional_embedding[1 + chosen].mean(dim=0)
