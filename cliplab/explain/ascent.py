@@ -56,8 +56,9 @@ def paint(
             penalty = SMOOTHNESS * roughness + RESTRAINT * (2 * picture - 1).pow(6).mean()
             gain = score(normalize(255 * random_views(picture, views, dice)))
             optimizer.param_groups[0]["lr"] = RATE * min(1, 2 * (1 - step / steps))
-            optimizer.zero_grad()
-            (penalty - gain.cpu()).backward()
+            gradients = torch.autograd.grad(penalty - gain.cpu(), layers)
+            for layer, gradient in zip(layers, gradients, strict=True):
+                layer.grad = gradient
             optimizer.step()
             bar.update()
     pixels = (255 * render(layers, size)[0]).round().byte()

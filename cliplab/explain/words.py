@@ -53,8 +53,7 @@ def find_words(model: CLIP, image: Tensor, steps: int = STEPS, seed: int = 0) ->
             for i, cosine in enumerate(cosines.tolist()):
                 if cosine > best[i].cosine:
                     best[i] = Phrase(tokenizer.decode(nearest[i]), cosine)
-            optimizer.zero_grad()
-            cosines.sum().backward()
+            (vectors.grad,) = torch.autograd.grad(cosines.sum(), vectors)
             optimizer.step()
             bar.update()
     return sorted(best, key=lambda phrase: -phrase.cosine)
