@@ -29,7 +29,7 @@ def trace_gates(model: CLIP, batches: Iterable[Tensor]) -> dict[str, list[float]
         seen["class_norm"].append(x[0].norm(dim=1))
         seen["register_norm"].append(registers.norm(dim=2).mean(dim=0))
         seen["largest_patch_norm"].append(patches.norm(dim=2).amax(dim=0))
-        seen["cosine"].append(F.cosine_similarity(x[0], registers.mean(dim=0)))
+        seen["cosine"].append(F.cosine_similarity(x[0], registers.sum(dim=0)))
 
     for block in vit.transformer.resblocks:
         block.register_forward_hook(after_block)
