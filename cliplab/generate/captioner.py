@@ -46,8 +46,9 @@ class Captioner(nn.Module):
         images = self.standardise(images)
         if self.training:  # or it would tell the training images apart, and recite their captions
             images = images + NOISE * torch.randn_like(images)
-        x = F.embedding(text, self.token_embedding) * self.token_embedding.shape[1] ** 0.5
-        x = x + self.positional_embedding[: text.shape[1]] + self.see(images)[:, None]
+        words = F.embedding(text, self.token_embedding) * self.token_embedding.shape[1] ** 0.5
+        places = self.positional_embedding[: text.shape[1]]
+        x = words + places + self.see(images)[:, None]
         x = self.transformer(self.dropout(x).transpose(0, 1)).transpose(0, 1)
         return self.dropout(self.ln_final(x))
 
