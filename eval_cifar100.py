@@ -5,18 +5,20 @@ python eval_cifar100.py --num_samples=1000 --prompt_template="a photo of a {}."
 """
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-import torch  # noqa: F401 (for your answers)
-import torch.nn.functional as F  # noqa: F401
+import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from cliplab.commands.shell import command
 from cliplab.data.datasets import Dataset
-from cliplab.embed.encoder import Encoder
 from cliplab.evaluate.predictions import Predictions
 
+if TYPE_CHECKING:  # so that these exercises can be checked while model.py is unfinished
+    from cliplab.embed.encoder import Encoder
 
-def encode_prompts(encoder: Encoder, prompts: Sequence[Sequence[str]]) -> Tensor:
+
+def encode_prompts(encoder: "Encoder", prompts: Sequence[Sequence[str]]) -> Tensor:
     """A feature of length 1 for each prompt of each class. [classes, templates, embed_dim]."""
     features = encoder.texts([prompt for of_class in prompts for prompt in of_class])
     features = features.unflatten(0, (len(prompts), -1))  # [classes, templates, embed_dim]
@@ -27,7 +29,7 @@ def encode_prompts(encoder: Encoder, prompts: Sequence[Sequence[str]]) -> Tensor
     return features
 
 
-def encode_images(encoder: Encoder, dataset: Dataset) -> tuple[Dataset, Tensor]:
+def encode_images(encoder: "Encoder", dataset: Dataset) -> tuple[Dataset, Tensor]:
     """The images that can be read, and a feature of length 1 for each. [images, embed_dim]."""
     dataset, features = encoder.dataset(dataset)
 
@@ -67,7 +69,9 @@ def ensemble(features: Tensor) -> Tensor:
     return class_features
 
 
-def zero_shot(encoder: Encoder, dataset: Dataset, prompts: Sequence[Sequence[str]]) -> Predictions:
+def zero_shot(
+    encoder: "Encoder", dataset: Dataset, prompts: Sequence[Sequence[str]]
+) -> Predictions:
     """Classify every image. prompts[i] are the sentences for class i."""
     class_features = ensemble(encode_prompts(encoder, prompts))  # [classes, embed_dim]
     dataset, image_features = encode_images(encoder, dataset)  # [images, embed_dim]
@@ -75,12 +79,7 @@ def zero_shot(encoder: Encoder, dataset: Dataset, prompts: Sequence[Sequence[str
     return Predictions(dataset, image_features, logits, predict(logits))
 
 
-@command
-def main() -> None:
-    from cliplab.commands.eval import run  # the flags and the printing
-
-    run(zero_shot, __doc__)
-
-
 if __name__ == "__main__":
-    main()
+    from cliplab.commands.cli import run_command
+
+    run_command("eval")  # reads the flags, calls zero_shot above, and prints the results

@@ -104,8 +104,20 @@ class VisionTransformer(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         """One feature per image: [batch, 3, H, W] -> [batch, output_dim]."""
-        x = self.conv1(x)  # [batch, width, rows, columns]
-        x = x.flatten(2).transpose(1, 2)  # [batch, patches, width]
+        x = self.embed(x)  # [batch, seq, width]
+        x = x.transpose(0, 1)  # [seq, batch, width], as the blocks expect
+        x = self.transformer(x)
+        x = x.transpose(0, 1)  # [batch, seq, width]
+        return self.pool(x)
+
+    def embed_patches(self, images: Tensor) -> Tensor:
+        """One token per patch: [batch, 3, H, W] -> [batch, patches, width]."""
+        x = self.conv1(images)  # [batch, width, rows, columns]
+        return x.flatten(2).transpose(1, 2)
+
+    def embed(self, images: Tensor) -> Tensor:
+        """The tokens that enter the blocks: [batch, 3, H, W] -> [batch, seq, width]."""
+        x = self.embed_patches(images)  # [batch, patches, width]
 
         # Exercise vit_tokens: Put class_embedding in front of each image's patches,
         # then tell every token where it is. x becomes [batch, 1 + patches, width].
@@ -113,12 +125,10 @@ class VisionTransformer(nn.Module):
         x = torch.cat([class_token, x], dim=1)
         x = x + self.positional_embedding
         # End of exercise.
+        return self.ln_pre(x)
 
-        x = self.ln_pre(x)
-        x = x.transpose(0, 1)  # [seq, batch, width], as the blocks expect
-        x = self.transformer(x)
-        x = x.transpose(0, 1)  # [batch, seq, width]
-
+    def pool(self, x: Tensor) -> Tensor:
+        """One feature from the last block's tokens: [batch, seq, width] -> [batch, output_dim]."""
         # Exercise vit_output: The class token now sums up the image. Keep it alone,
         # apply the final layer norm, and project. x becomes [batch, output_dim].
         x = self.ln_post(x[:, 0])  # [batch, width]
@@ -185,21 +195,28 @@ class CLIP(nn.Module):
         A row is a start token, the words, an end-of-text token, then zeros.
         The end-of-text token has the highest id of all.
         """
+        x = self.embed_text(text)  # [batch, seq, width]
+        x = self.text_states(x)  # [batch, seq, width]
+        return self.pool_text(x, text)
+
+    def embed_text(self, text: Tensor) -> Tensor:
+        """The tokens that enter the blocks: [batch, context_length] -> [batch, seq, width]."""
         x = self.token_embedding(text)  # [batch, context_length, width]
 
         # Exercise text_positions: Tell every token where it is. x keeps its shape.
         x = x + self.positional_embedding
         # End of exercise.
+        return x
 
-        # No token sees a later one, so the padding changes nothing and can go.
-        seq = longest_text(text)
-        x, text = x[:, :seq], text[:, :seq]
-
-        x = x.transpose(0, 1)  # [seq, batch, width]
+    def text_states(self, x: Tensor) -> Tensor:
+        """The tokens after the blocks and the final norm. [batch, seq, width] in and out."""
+        x = x.transpose(0, 1)  # [seq, batch, width], as the blocks expect
         x = self.transformer(x)
         x = x.transpose(0, 1)  # [batch, seq, width]
-        x = self.ln_final(x)
+        return self.ln_final(x)
 
+    def pool_text(self, x: Tensor, text: Tensor) -> Tensor:
+        """One feature from the states x [batch, seq, width] and the ids `text` [batch, seq]."""
         # Exercise text_output: Only the end-of-text token has seen the whole text.
         # Pick it from each row, and project. x becomes [batch, embed_dim].
         end = text.argmax(dim=1)  # [batch]
@@ -226,11 +243,6 @@ class CLIP(nn.Module):
 def causal_mask(seq: int) -> Tensor:
     """Added to attention scores: 0 where a token may look, -inf at later tokens."""
     return torch.full((seq, seq), -math.inf).triu(diagonal=1)
-
-
-def longest_text(text: Tensor) -> int:
-    """The number of tokens in the longest row, without its padding."""
-    return int(text.argmax(dim=1).max()) + 1
 
 
 def random_normal(std: float, *shape: int) -> Tensor:

@@ -1,6 +1,7 @@
 """Check your work. Nothing is downloaded.
 
     python test.py               your progress, and the next step
+    python test.py --lab=2       one whole lab, in detail
     python test.py --vit         one part, in detail
     python test.py --vit --hint  with a hint; --hint=2 and --hint=3 say more
     python test.py --watch       again each time that you save
@@ -10,7 +11,6 @@ result with recorded outputs of the solution, and of common mistakes.
 """
 
 import argparse
-import gc
 import sys
 import textwrap
 import time
@@ -18,9 +18,11 @@ from itertools import groupby
 from typing import TYPE_CHECKING
 
 from cliplab.commands import flags
-from cliplab.commands.shell import command
-from cliplab.course.exercises import EXERCISES, LABS, Exercise
+from cliplab.commands.error_handling import command, quick_imports
+from cliplab.course.exercises import EXERCISES, Exercise
 from cliplab.files import read_text
+from cliplab.labs import require_present
+from cliplab.project import LABS
 
 if TYPE_CHECKING:
     from cliplab.course.checks import Result
@@ -30,11 +32,9 @@ COLOURS = {"PASSED": 32, "TO DO": 33, "WRONG": 31, "BLOCKED": 90}
 
 def run_checks(exercises: list[Exercise]) -> list["Result"]:
     """The exercises' results, from the files as they are saved now."""
-    gc.disable()  # importing PyTorch makes a million objects and no garbage
-    from cliplab.course.checks import check
+    with quick_imports():
+        from cliplab.course.checks import check
 
-    gc.freeze()
-    gc.enable()
     sources = {exercise.file: read_text(exercise.path) for exercise in exercises}
     return [check(exercise, sources) for exercise in exercises]
 
@@ -75,9 +75,8 @@ def print_progress(results: list["Result"], hint: int) -> None:
     for lab, group in groupby(results, key=lambda result: result.exercise.lab):
         of_lab = list(group)
         earned = sum(r.exercise.points for r in of_lab if r.status == "PASSED")
-        print(
-            f"Lab {lab}: {LABS[lab]}, {earned} of {sum(r.exercise.points for r in of_lab)} points"
-        )
+        out_of = sum(r.exercise.points for r in of_lab)
+        print(f"Lab {lab}: {LABS[lab].title}, {earned} of {out_of} points")
         for result in of_lab:
             print(f"  --{result.exercise.flag:13} {headline(result)}")
     unfinished = [result for result in results if result.status != "PASSED"]
@@ -108,6 +107,7 @@ def parse_flags() -> argparse.Namespace:
     add = parser.add_argument
     for flag, group in groupby(EXERCISES.values(), key=lambda exercise: exercise.flag):
         add(f"--{flag}", action="store_true", help=f"check {', '.join(e.name for e in group)}")
+    add("--lab", type=flags.lab_numbers, default=[], help="check all of this lab, as in --lab=2")
     add("--hint", nargs="?", type=flags.positive, const=1, default=0, help="show this many hints")
     add("--watch", action="store_true", help="check again on each save")
     return parser.parse_args()
@@ -116,7 +116,9 @@ def parse_flags() -> argparse.Namespace:
 @command
 def main() -> None:
     args = parse_flags()
-    chosen = [exercise for exercise in EXERCISES.values() if getattr(args, exercise.flag)]
+    for number in args.lab:
+        require_present(number)
+    chosen = [e for e in EXERCISES.values() if e.lab in args.lab or getattr(args, e.flag)]
     exercises = chosen or list(EXERCISES.values())
     while True:
         since = saved_at(exercises)

@@ -91,20 +91,30 @@ def decode(ids: Iterable[int]) -> str:
     return b" ".join(words).decode(errors="replace").strip()
 
 
+class TooLong(RuntimeError):
+    """A text has more tokens than the model reads."""
+
+
+def token_ids(text: str, context_length: int = 77, truncate: bool = False) -> list[int]:
+    """The start token, the text's ids and the end token. `truncate` cuts a long text to fit."""
+    ids, room = encode(text), context_length - 2
+    if len(ids) > room and not truncate:
+        shown = text if len(text) < 200 else f"{text[:200]}..."
+        raise TooLong(f'"{shown}" has {len(ids)} tokens, and {room} fit.')
+    return [START_OF_TEXT, *ids[:room], END_OF_TEXT]
+
+
+def pad(texts: Sequence[Sequence[int]], context_length: int = 77) -> Tensor:
+    """One row per list of ids, filled up with zeros. [texts, context_length]."""
+    rows = np.zeros((len(texts), context_length), dtype=np.int64)
+    for row, ids in zip(rows, texts, strict=True):
+        row[: len(ids)] = ids
+    return torch.from_numpy(rows)
+
+
 def tokenize(
     texts: str | Sequence[str], context_length: int = 77, truncate: bool = False
 ) -> Tensor:
     """One row per text: start, its ids, end, then zeros. [texts, context_length]."""
     texts = [texts] if isinstance(texts, str) else texts
-    room = context_length - 2
-    rows = np.zeros((len(texts), context_length), dtype=np.int64)
-    for row, text in zip(rows, texts, strict=True):
-        ids = encode(text)
-        if len(ids) > room and not truncate:
-            raise RuntimeError(
-                f"{text!r} has {len(ids)} tokens, and {room} fit. "
-                "Shorten it, or pass truncate=True."
-            )
-        ids = [START_OF_TEXT, *ids[:room], END_OF_TEXT]
-        row[: len(ids)] = ids
-    return torch.from_numpy(rows)
+    return pad([token_ids(text, context_length, truncate) for text in texts], context_length)

@@ -27,10 +27,10 @@ BATCH = 10
 
 def side_by_side(dataset: Dataset, count: int) -> tuple[list[Image.Image], list[int]]:
     """Pictures, and a class for each. It is on the left in even ones, and on the right in odd."""
-    dice, named = random.Random(0), []
+    generator, named = random.Random(0), []
     pictures: list[Image.Image] = []
     while len(pictures) < count:
-        rows = dice.sample(range(len(dataset)), 2)
+        rows = generator.sample(range(len(dataset)), 2)
         if dataset.labels[rows[0]] != dataset.labels[rows[1]]:
             named.append(dataset.labels[rows[len(pictures) % 2]])
             pictures.append(Image.new("RGB", (64, 32)))
@@ -61,7 +61,8 @@ def main() -> None:
     dataset = load_dataset(args.dataset, args.split)
     pictures, named = side_by_side(dataset, args.pairs)
     model = cliplab.load()[0]
-    encoder, watcher, tower = cliplab.Encoder(model), Watcher(model), exact_image_tower(model, 999)
+    encoder, watcher = cliplab.Encoder(model), Watcher(model)
+    tower = exact_image_tower(encoder.loaded, args.pairs)
     prompts = [f"a photo of a {name}." for name in dataset.classes]
     classes = F.normalize(encoder.texts(prompts))
     images = torch.stack([watcher.pixels(picture) for picture in pictures])

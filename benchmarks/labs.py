@@ -19,7 +19,7 @@ from sklearn.linear_model import LogisticRegression
 
 import cliplab
 from benchmarks.timing import CLIPLAB, process, timed
-from cliplab.course.exercises import with_answer
+from cliplab.course.regions import with_answer
 from cliplab.data.datasets import balanced_order, load_dataset, load_train_and_test
 from cliplab.data.prompts import PAPER_TEMPLATES, fill
 from cliplab.eval_cifar100 import encode_prompts, ensemble, zero_shot

@@ -18,12 +18,12 @@ import cliplab
 from benchmarks.convert import convert
 from benchmarks.peers import PEERS, load_peer
 from benchmarks.timing import Run, process, timed, write_large_jpegs
-from cliplab.classify import DEFAULT_LABELS, DEFAULT_TEMPLATE
 from cliplab.data.cifar import CIFAR
 from cliplab.data.datasets import balanced_order, load_dataset
 from cliplab.data.hub import MODELS
 from cliplab.data.labels import parse_labels
 from cliplab.data.prompts import PAPER_TEMPLATES, fill
+from cliplab.defaults import LABEL_TEMPLATE, LABELS
 from cliplab.embed.cache import engine_folder
 
 JOBS = ("images", "texts", "photo", "eval", "jpegs")
@@ -84,7 +84,7 @@ class Benchmark:
 
     def classify(self, title: str, path: Path, repeats: int) -> None:
         images = sorted(map(str, path.iterdir())) if path.is_dir() else [str(path)]
-        task = {"images": images, "prompts": fill([DEFAULT_TEMPLATE], parse_labels(DEFAULT_LABELS))}
+        task = {"images": images, "prompts": fill([LABEL_TEMPLATE], parse_labels(LABELS))}
         runs = self.peers("classify", task, repeats)
         command = ("classify.py", f"--image_path={path}", f"--model={self.name}")
         runs["cliplab"] = process(*command, repeats=repeats)

@@ -16,7 +16,7 @@ from PIL import Image, ImageChops
 from cliplab import ROOT
 
 T = TypeVar("T")
-CLIPLAB = ("-c", "from cliplab.commands.cli import main; main()")
+CLIPLAB = ("-m", "cliplab")
 
 # A child inherits its parent's peak memory, so a small process stands between them.
 MEASURE = """

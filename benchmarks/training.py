@@ -16,8 +16,7 @@ from benchmarks.timing import timed
 from cliplab.data.datasets import load_dataset
 from cliplab.data.hub import MODELS
 from cliplab.data.pairs import Pairs, read_pairs
-from cliplab.data.preprocess import normalize
-from cliplab.embed.batches import padded
+from cliplab.loaded_model import LoadedModel
 from cliplab.model import CLIP
 from cliplab.train.captioned import from_pairs
 from cliplab.train.classifier import Classifier
@@ -37,11 +36,12 @@ def compare(name: str, ours: CLIP, theirs: torch.nn.Module, batch_size: int) -> 
     one_each = Pairs(pairs.images, pairs.captions[::5], pairs.image_ids[::5])
     data = from_pairs(one_each, ours)
     optimizer = torch.optim.AdamW(theirs.parameters(), 1e-6, fused=True)
-    texts = padded([data.texts[own[0]] for own in data.texts_of.values()], ours)
+    loaded = LoadedModel.of(ours)
+    texts = loaded.tokenizer.pad([data.texts[own[0]] for own in data.texts_of.values()])
 
     def their_step() -> None:
         optimizer.zero_grad()
-        open_clip.ClipLoss()(*theirs(normalize(data.pixels), texts)).backward()
+        open_clip.ClipLoss()(*theirs(loaded.preprocess.normalize(data.pixels), texts)).backward()
         optimizer.step()
 
     run = Run(Contrastive(ours, data), Recipe(1, batch_size, 1e-6), Path("unused"))

@@ -4,20 +4,13 @@
 """
 
 import importlib
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
-
-# The folder that holds model.py. A wheel has it inside this package. A checkout
-# has it one level up, and joining that to __path__ makes it `cliplab.model` too.
-ROOT = Path(__file__).resolve().parent
-if not (ROOT / "tokenizer.py").exists():
-    ROOT = ROOT.parent
-    __path__.append(str(ROOT))
 
 if TYPE_CHECKING:
     from cliplab.clip_loader import available_models, load, save
     from cliplab.embed.encoder import Encoder
     from cliplab.evaluate.confidence import zero_shot_confidence
+    from cliplab.project import ROOT
     from cliplab.tokenizer import tokenize
 
 __all__ = [
@@ -30,7 +23,8 @@ __all__ = [
     "zero_shot_confidence",
 ]
 
-_HOMES = {
+_MODULE_OF = {
+    "ROOT": "project",
     "Encoder": "embed.encoder",
     "available_models": "clip_loader",
     "load": "clip_loader",
@@ -42,6 +36,6 @@ _HOMES = {
 
 def __getattr__(name: str) -> Any:
     """Import on first use, so that `cliplab --help` does not wait for PyTorch."""
-    if name not in _HOMES:
+    if name not in _MODULE_OF:
         raise AttributeError(f"module 'cliplab' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"cliplab.{_HOMES[name]}"), name)
+    return getattr(importlib.import_module(f"cliplab.{_MODULE_OF[name]}"), name)

@@ -18,3 +18,8 @@ def require_extra(extra: str, *modules: str) -> None:
             f"This needs {' and '.join(missing)}. In your clone or handout, run "
             f'`uv sync --extra {extra}`, or `pip install ".[{extra}]"`.'
         )
+
+
+def is_open_exercise(error: NotImplementedError) -> bool:
+    """Whether the error comes from the `raise` line that a handout has in place of an answer."""
+    return str(error).startswith("Exercise ")

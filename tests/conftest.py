@@ -2,7 +2,7 @@ import os
 import shutil
 import subprocess
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -10,15 +10,17 @@ import pytest
 import torch
 from hypothesis import settings
 from PIL import Image
-from safetensors.torch import save_file
 
 import cliplab
 from cliplab.commands import cli
 from cliplab.model import CLIP
+from cliplab.towers.build import build_clip
+from cliplab.towers.variants import settings_of
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+AWKWARD = "green & $co$" if os.name == "nt" else "gr<e>en & $co$"  # Windows has no < in names
 DATA = os.environ.get("CLIPLAB_DATA")
 
 
@@ -35,7 +37,7 @@ def own_cache(tmp_path_factory, monkeypatch):
 @pytest.fixture(scope="session")
 def data():
     if not DATA or not Path(DATA, "flickr8k").is_dir():
-        pytest.skip("needs real data sets: see docs/architecture.md for CLIPLAB_DATA")
+        pytest.skip("needs real data sets: see docs/formats.md for CLIPLAB_DATA")
     return Path(DATA).resolve()
 
 
@@ -49,6 +51,10 @@ def tiny_clip(seed=0):
     return CLIP(24, 32, 2, 64, 8, 77, 49408, 64, 1, 2).eval()
 
 
+def with_gelu(model):
+    return build_clip(model.state_dict(), replace(settings_of(model), activation="gelu"))
+
+
 @pytest.fixture
 def tiny():
     return tiny_clip()
@@ -57,7 +63,7 @@ def tiny():
 @pytest.fixture(scope="session")
 def tiny_file(tmp_path_factory):
     path = tmp_path_factory.mktemp("weights") / "tiny.safetensors"
-    save_file(tiny_clip().state_dict(), path)
+    cliplab.save(tiny_clip(), path)
     return path
 
 
@@ -75,7 +81,7 @@ def noise(seed, size=(40, 30), colour=(128, 128, 128)):
 @pytest.fixture
 def class_folder(tmp_path):
     """Three classes of ten images, with awkward names."""
-    colours = {"=red": (220, 30, 30), "gr<e>en & $co$": (30, 220, 30), "bleu_été": (30, 30, 220)}
+    colours = {"=red": (220, 30, 30), AWKWARD: (30, 220, 30), "bleu_été": (30, 30, 220)}
     for number, (name, colour) in enumerate(colours.items()):
         (tmp_path / "classes" / name).mkdir(parents=True)
         for i in range(10):

@@ -9,10 +9,12 @@ from conftest import noise, tiny_clip
 from safetensors.torch import load_file, save_file
 
 import cliplab
+from cliplab import labs
 from cliplab.model import CLIP
-from cliplab.towers.geometric import fold_geometric, use_geometric
-from cliplab.towers.long_text import stretch, stretched
-from cliplab.towers.registers import high_norm_patches, widen
+from cliplab.towers.convert import with_long_text, with_registers
+from cliplab.towers.geometric import fold_geometric, with_geometric_mlps
+from cliplab.towers.long_text import stretched
+from cliplab.towers.registers import high_norm_patches
 from cliplab.train import loop
 
 IMAGES = torch.randn(3, 3, 32, 32, generator=torch.Generator().manual_seed(0))
@@ -83,7 +85,7 @@ def test_the_size_of_a_widened_vit_l_14():
     with torch.device("meta"):
         model = CLIP(768, 224, 24, 1024, 14, 77, 49408, 768, 12, 12)
         assert sum(p.numel() for p in model.parameters()) == 427_616_513
-        widen(model.visual, torch.empty(4, 1024), torch.empty(4, 1024))
+        model = with_registers(model, torch.empty(4, 1024), torch.empty(4, 1024))
     assert sum(p.numel() for p in model.parameters()) == 452_815_117
 
 
@@ -101,8 +103,23 @@ def test_registers_start_from_the_largest_patches(tiny):
     assert torch.allclose(positions, torch.stack([rows[6:9].mean(0), rows[10]]), atol=1e-6)
 
 
+@pytest.mark.parametrize(
+    "convert",
+    [
+        with_long_text,
+        with_geometric_mlps,
+        lambda model: with_registers(model, *torch.ones(2, 3, 64)),
+    ],
+    ids=["long text", "geometric", "registers"],
+)
+def test_making_a_variant_leaves_the_original_as_it_is(tiny, convert):
+    assert repr(convert(tiny)) != repr(tiny) or convert(tiny).context_length == 248
+    assert (repr(tiny), tiny.context_length) == (repr(tiny_clip()), 77)
+    assert torch.equal(tiny.encode_image(IMAGES), tiny_clip().encode_image(IMAGES))
+
+
 def test_lengths_and_directions_fold_back(tiny):
-    use_geometric(tiny, last_blocks=1)
+    tiny = with_geometric_mlps(tiny, last_blocks=1)
     assert sum(key.endswith(".theta") for key in tiny.state_dict()) == 4
     assert torch.allclose(tiny.encode_image(IMAGES), tiny_clip().encode_image(IMAGES), atol=1e-5)
     for parameter in tiny.parameters():
@@ -121,8 +138,7 @@ def test_stretching_is_linear_interpolation():
 
 
 def test_a_stretched_model_keeps_short_texts(real, tmp_path):
-    long = cliplab.load()[0]
-    stretch(long)
+    long = with_long_text(real)
     texts = ["a cat", "dog " * 18, "dog " * 40]  # the second has 20 tokens with its start and end
     before, after = (cliplab.Encoder(model).texts(texts) for model in (real, long))
     assert torch.allclose(before[:2], after[:2], atol=1e-5)
@@ -195,7 +211,7 @@ def test_an_open_exercise_leaves_no_run_behind(tune, tables, monkeypatch):
         raise NotImplementedError("Exercise step is open")
 
     with monkeypatch.context() as patch:
-        patch.setattr(loop, "training_step", todo)
+        patch.setattr(labs.lab4, "training_step", todo)
         assert "still a TODO" in tune("run").err
     ran = tune("run", "--epochs=1", f"--test_pairs={tables / 'pairs.csv'}", "--num_samples=5")
     assert json.loads(ran.out)["images"] == 5

@@ -1,12 +1,13 @@
 import csv
+import html
 import json
 import shutil
 
 import pytest
-from conftest import noise, python, tiny_clip
+from conftest import AWKWARD, noise, python, tiny_clip
 from PIL import Image
-from safetensors.torch import save_file
 
+import cliplab
 from cliplab import ROOT
 from cliplab.commands.cli import COMMANDS
 
@@ -60,7 +61,7 @@ def test_a_folder_with_broken_files(run, tiny_file, photos, tmp_path):
         ("classify", "--image_path"),
         ("classify --image_path=nowhere.jpg", "does not exist"),
         ("classify --image_path=LICENSE", "not an image"),
-        ("classify --image_path=tools", "None of the"),
+        ("classify --image_path=labs", "None of the"),
         ("classify --image_path=photos --model=ViT-Z", "ViT-B/32"),
         ("classify --image_path=photos --model=LICENSE", "damaged"),
         ("classify --image_path=photos --device=abacus", "These work: cpu"),
@@ -73,7 +74,7 @@ def test_a_folder_with_broken_files(run, tiny_file, photos, tmp_path):
         ("eval --dataset=mnist", "not a data set"),
         ("eval --dataset=photos", "subfolder"),
         ("eval --data_dir=nowhere", "does not exist"),
-        ("eval --out=tools", "not empty"),
+        ("eval --out=labs", "not empty"),
         ("probe --out=LICENSE/run", "not a folder"),
         ("retrieve --pairs=LICENSE", "no header"),
         ("retrieve --pairs=nowhere.csv", "not a file"),
@@ -86,7 +87,8 @@ def test_a_folder_with_broken_files(run, tiny_file, photos, tmp_path):
         ("train --dataset=cifar10 --lr=nan", "not a number"),
         ("train-vit --checkpoint=x --init=y", "not allowed"),
         ("handout x --labs=0", "from 1 to"),
-        ("grade photos", "no submissions"),
+        ("grade photos", "--labs"),
+        ("grade photos --labs=1", "no submissions"),
         ("download --model=GPT", "not a model"),
     ],
     ids=lambda text: text[:40],
@@ -113,11 +115,11 @@ def test_eval_on_a_folder_with_a_report(run, tiny_file, class_folder, tmp_path):
     assert {"adapted_top1", "adapted_top5"} <= set(result)
 
     page = (tmp_path / "out/report.html").read_text(encoding="utf-8")
-    assert "gr&lt;e&gt;en &amp; $co$" in page
+    assert html.escape(AWKWARD) in page
     assert not [text for text in ("<e>", "<b>", "://") if text in page]
     with (tmp_path / "out/predictions.csv").open(encoding="utf-8-sig") as file:
         rows = list(csv.DictReader(file))
-    assert {row["true"] for row in rows} == {"'=red", "bleu été", "gr<e>en & $co$"}
+    assert {row["true"] for row in rows} == {"'=red", "bleu été", AWKWARD}
     assert 100 * sum(row["true"] == row["predicted"] for row in rows) / 30 == result["top1"]
 
     (class_folder / "=red/broken.jpg").unlink()
@@ -139,7 +141,7 @@ def test_a_saved_probe_classifies(run, tiny_file, class_folder, tmp_path):
     arguments = ("classify", f"--image_path={tmp_path / 'new.png'}", f"--probe={tmp_path / 'p'}")
     (result,) = json.loads(run(*arguments, f"--model={tiny_file}", "--json").out)
     assert result["predictions"][0]["label"] == "bleu été"
-    save_file(tiny_clip(seed=1).state_dict(), tmp_path / "other.safetensors")
+    cliplab.save(tiny_clip(seed=1), tmp_path / "other.safetensors")
     assert "other weights" in run(*arguments, f"--model={tmp_path / 'other.safetensors'}").err
 
 

@@ -1,32 +1,35 @@
-import ast
-import json
+"""The checker: what it accepts, what it refuses, and what it says."""
+
 import re
 import signal
 import subprocess
 import sys
 import tomllib
-from pathlib import Path
 
+import numpy as np
 import pytest
+import torch
 from conftest import python
+from hypothesis import given
+from hypothesis import strategies as st
 
 from cliplab import ROOT
-from cliplab.course import checks
+from cliplab.course import attempts
 from cliplab.course.checks import BLOCKED, PASSED, TO_DO, WRONG, check
-from cliplab.course.exercises import (
-    EXERCISES,
-    LABS,
-    REGION,
-    answer_lines,
-    find_region,
-    graded,
-    stub,
-    with_answer,
-)
+from cliplab.course.exercises import EXERCISES, graded
 from cliplab.course.handout import write_handout
+from cliplab.course.outputs import mismatch, snapshot
+from cliplab.course.regions import REGION, answer_lines, find_region, stub, with_answer
+from cliplab.project import LABS
 
-ANSWERS = tomllib.loads(Path(__file__).with_name("answers.toml").read_text())
-MISTAKES = tomllib.loads((ROOT / "tools/mistakes.toml").read_text())
+
+def of_every_lab(name):
+    return [tomllib.loads((ROOT / f"instructor/lab{lab}" / name).read_text()) for lab in LABS]
+
+
+RIGHT = [row for answers in of_every_lab("answers.toml") for row in answers["right"]]
+WRONG_ANSWERS = [row for answers in of_every_lab("answers.toml") for row in answers["wrong"]]
+MISTAKES = {name: codes for lab in of_every_lab("mistakes.toml") for name, codes in lab.items()}
 SOLUTION = {exercise.file: exercise.path.read_text() for exercise in EXERCISES.values()}
 GRADED = [exercise.name for exercise in graded(LABS)]
 
@@ -54,9 +57,77 @@ def test_the_solution_passes():
 
 
 def test_every_region_is_in_the_manifest():
-    files = [*ROOT.glob("*.py"), *ROOT.glob("cliplab/**/*.py")]
+    files = [*ROOT.glob("*.py"), *ROOT.glob("labs/*.py")]
     marked = [region["name"] for file in files for region in REGION.finditer(file.read_text())]
     assert sorted(marked) == sorted(GRADED)
+
+
+def test_the_toolkit_holds_no_exercise():
+    files = ROOT.glob("cliplab/**/*.py")
+    assert [file for file in files if REGION.search(file.read_text(encoding="utf-8"))] == []
+
+
+def test_one_lab_is_checked_whole():
+    ran = python("test.py", "--lab=5")
+    assert ran.out.split() == ["heatmap", PASSED, "gap", PASSED, "gate", PASSED]
+
+
+@pytest.mark.parametrize(
+    ("found", "expected"),
+    [
+        ([1, 2, 3], [9]),
+        ([1, 2], [2, 1]),
+        (0.1, 0.9),
+        (torch.tensor([49406, 324, 49407]), torch.tensor([49406, 320, 49407])),
+        (torch.tensor([2**40 + 1]), torch.tensor([2**40])),
+        (torch.arange(20_000).clamp(max=19_998), torch.arange(20_000)),
+        (np.array([1, 2]), np.array([1, 3])),
+        ("a cat", "a dog"),
+        (b"a", b"b"),
+        ({"ab": 1}, {"ba": 1}),
+        ([("t", "h")], [("t", "e")]),
+        ({1, 2}, {1, 3}),
+        (1, True),
+        (None, 0),
+        (float("nan"), 0.5),
+    ],
+    ids=lambda value: repr(value)[:20],
+)
+def test_different_outputs_are_told_apart(found, expected):
+    assert "x" in mismatch("x", snapshot(found), snapshot(expected))
+    assert mismatch("x", snapshot(expected), snapshot(expected)) == ""
+
+
+EXACT = st.recursive(st.integers() | st.text(max_size=2), st.lists, max_leaves=4)
+
+
+@given(EXACT, EXACT)
+def test_integers_strings_and_lists_agree_only_if_they_are_equal(a, b):
+    assert (mismatch("x", snapshot(a), snapshot(b)) == "") == (a == b)
+
+
+def test_floats_may_differ_by_rounding():
+    assert mismatch("x", snapshot([0.1 + 0.2]), snapshot([0.3])) == ""
+
+
+def test_an_output_that_cannot_be_compared_never_passes():
+    with pytest.raises(TypeError, match="cannot be compared"):
+        mismatch("x", snapshot(object()), snapshot(object()))
+
+
+def test_a_function_that_one_exercise_forbids_is_free_in_the_next():
+    answer = "z = start + features @ weight.T + bias\nloss = F.nll_loss(z.softmax(1).log(), labels)"
+    sources = {"labs/lab2.py": with_answer(SOLUTION["labs/lab2.py"], "probe_loss", answer)}
+    assert check(EXERCISES["softmax"], sources).status == PASSED
+
+
+def test_a_crash_in_a_helper_belongs_to_the_exercise_that_calls_it():
+    source = with_answer(SOLUTION["model.py"], "text_positions", "pass")
+    source = (
+        with_answer(source, "text_output", "x = helper(x)") + "def helper(x):\n    return 1 / 0"
+    )
+    result = check(EXERCISES["text_output"], {"model.py": source})
+    assert (result.status, result.line) == (WRONG, len(source.splitlines()))
 
 
 def test_the_handout_imports_and_is_all_to_do(handout):
@@ -94,38 +165,13 @@ def test_filling_in_teaching_order(handout):
     assert sources == SOLUTION
 
 
-def test_no_answer_is_left_in_the_handout(handout):
-    answers = [solved(name) for name in GRADED]
-    for notebook in ROOT.glob("notebooks/*.ipynb"):
-        for cell in json.loads(notebook.read_text())["cells"]:
-            answers += [region["answer"] for region in REGION.finditer("".join(cell["source"]))]
-    lines = {ast.unparse(ast.parse(line.strip())) for a in answers for line in a.splitlines()}
-    codes = {line.split(" = ", 1)[-1].replace(" ", "") for line in lines}
-    for path in handout.rglob("*"):
-        if path.is_file() and "__pycache__" not in path.parts:
-            text = path.read_text(errors="ignore").replace(" ", "")
-            assert not [code for code in codes if len(code) > 20 and code in text], path
-    assert not [
-        name for name in (".git", "tests", "tools/mistakes.toml") if (handout / name).exists()
-    ]
-
-
-def test_labs_and_overwriting(run, tmp_path):
-    assert run("handout", tmp_path / "two", "--labs=2").status == 0
-    assert (tmp_path / "two/model.py").read_text() == SOLUTION["model.py"]
-    assert "NotImplementedError" in (tmp_path / "two/cliplab/evaluate/probe.py").read_text()
-    (tmp_path / "two/model.py").write_text("my work")
-    assert "not empty" in run("handout", tmp_path / "two").err
-    assert (tmp_path / "two/model.py").read_text() == "my work"
-
-
-@pytest.mark.parametrize(("name", "answer"), ANSWERS["right"], ids=lambda x: x.split()[0])
+@pytest.mark.parametrize(("name", "answer"), RIGHT, ids=lambda x: x.split()[0])
 def test_right_answers_in_other_styles(name, answer):
     result = answering(name, answer)
     assert result.status == PASSED, result.message
 
 
-@pytest.mark.parametrize(("name", "answer", "words"), ANSWERS["wrong"], ids=lambda x: x[:12])
+@pytest.mark.parametrize(("name", "answer", "words"), WRONG_ANSWERS, ids=lambda x: x[:12])
 def test_wrong_answers(name, answer, words):
     result = answering(name, answer)
     assert result.status == WRONG
@@ -140,7 +186,7 @@ def test_each_recorded_mistake_gets_its_own_name(name):
 
 @pytest.mark.parametrize("answer", ["x = self.nothing(x)", "x = x +* 2", "while True: pass"])
 def test_a_crash_shows_the_students_line(answer, monkeypatch):
-    monkeypatch.setattr(checks, "TRIAL_SECONDS", 1)
+    monkeypatch.setattr(attempts, "TRIAL_SECONDS", 1)
     result = answering("vit_output", answer)
     assert result.status == WRONG
     assert result.line == answer_lines(SOLUTION["model.py"], "vit_output")[0]
@@ -148,7 +194,7 @@ def test_a_crash_shows_the_students_line(answer, monkeypatch):
 
 
 def test_an_endless_loop_ends_in_a_background_job(monkeypatch):
-    monkeypatch.setattr(checks, "TRIAL_SECONDS", 0.2)
+    monkeypatch.setattr(attempts, "TRIAL_SECONDS", 0.2)
     handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
     try:
         assert "endless" in answering("predict", "for _ in range(10**9): pass").message
@@ -169,7 +215,7 @@ def test_an_earlier_exercise_blocks_a_later_one():
     [
         ("x * torch.sigmoid(1.702 * x)", "nn.functional.gelu(x)", "mlp"),
         (".triu(diagonal=1)", ".triu(diagonal=2)", "whole_clip"),
-        ("x = self.ln_pre(x)", "self.ln_pre(x)", "whole_vit"),
+        ("return self.ln_pre(x)", "return [self.ln_pre(x), x][1]", "whole_vit"),
     ],
 )
 def test_a_change_to_the_given_code_is_caught(old, new, name):

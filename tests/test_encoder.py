@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 import cliplab
 from cliplab import Encoder
-from cliplab.course.exercises import with_answer
+from cliplab.course.regions import with_answer
 from cliplab.data.preprocess import Preprocess
 from cliplab.embed import encoder as encoder_module
 from cliplab.embed import fast, identity, int8, shortcuts
@@ -52,16 +52,17 @@ def test_features_equal_the_plain_models(tiny):
 @settings(max_examples=30)
 @given(st.lists(st.lists(st.sampled_from(["a", "b", "!"]), max_size=6).map(" ".join), min_size=1))
 @torch.no_grad()
-def test_shared_prefixes_change_nothing(texts):
+def test_the_text_shortcuts_change_nothing(texts):
     tokens = cliplab.tokenize(texts)
-    shared = shortcuts.shared_prefixes(MODEL).encode_text(tokens)
+    shared = shortcuts.encode_sharing_prefixes(MODEL, tokens)
     torch.testing.assert_close(shared, MODEL.encode_text(tokens))
+    torch.testing.assert_close(shortcuts.encode_without_padding(MODEL, tokens), shared)
 
 
 @torch.no_grad()
 def test_the_class_token_alone_changes_nothing():
     images = torch.randn(3, 3, 32, 32)
-    alone = shortcuts.class_token_only(MODEL).encode_image(images)
+    alone = shortcuts.with_pruned_last_block(MODEL.visual)(images)
     torch.testing.assert_close(alone, MODEL.encode_image(images))
 
 
@@ -70,6 +71,7 @@ def test_the_class_token_alone_changes_nothing():
     [
         ("vit_output", "x = self.ln_post(x.mean(1)) @ self.proj"),
         ("residual", "x = x + self.attn(x, x, x)[0]\nx = x + self.mlp(self.ln_2(x))"),
+        ("text_output", "x = x.mean(1) @ self.text_projection"),
         ("text_positions", "x = x + 2 * self.positional_embedding"),
     ],
 )
@@ -78,7 +80,7 @@ def test_no_cache_or_shortcut_hides_an_edited_exercise(tiny, monkeypatch, exerci
     for text in (source, with_answer(source, exercise, answer)):
         module = types.ModuleType("edited")
         exec(text, vars(module))
-        monkeypatch.setattr("cliplab.embed.batches.VisionTransformer", module.VisionTransformer)
+        monkeypatch.setattr("cliplab.embed.shortcuts.VisionTransformer", module.VisionTransformer)
         model = module.CLIP(24, 32, 2, 64, 8, 77, 49408, 64, 1, 2).eval()
         model.load_state_dict(tiny.state_dict())
         assert_plain(model, Encoder(model))
@@ -235,7 +237,7 @@ def test_fast_on_real_weights(real, photos, monkeypatch):
     assert F.cosine_similarity(quick, exact).min() > 0.99
 
     monkeypatch.delattr(torch.onnx, "export")  # from here on, the stored engine must serve
-    tower = fast.fast_image_tower(real, 1)
+    tower = fast.fast_image_tower(Encoder(real).loaded, 1)
     pixels = torch.stack([Preprocess(224)(image) for image in [*photos, *IMAGES[:2]]])
     assert F.cosine_similarity(tower(pixels[:1]), tower(pixels)[:1]) > 0.99999
 
@@ -250,7 +252,7 @@ def test_fast_refuses_when_it_is_off(tiny, monkeypatch, own_cache):
 @torch.no_grad()
 def test_half_precision_is_close(tiny):
     images = torch.randn(2, 3, 32, 32)
-    half = fast.half_precision(shortcuts.class_token_only(tiny).encode_image)(images)
+    half = fast.half_precision(shortcuts.pruned_if_valid(tiny.visual))(images)
     assert half.dtype == torch.float16
     assert F.cosine_similarity(half.float(), tiny.encode_image(images)).min() > 0.999
 

@@ -14,14 +14,14 @@ from sklearn import metrics
 from sklearn.calibration import calibration_curve
 from sklearn.linear_model import LogisticRegression
 
-from cliplab import zero_shot_confidence
+from cliplab import labs, zero_shot_confidence
 from cliplab.data.datasets import Dataset
 from cliplab.evaluate import retrieval
 from cliplab.evaluate.adapt import adapted_logits, balance
 from cliplab.evaluate.confidence import calibration_error, fit_temperature, reliability
 from cliplab.evaluate.minimise import minimise
 from cliplab.evaluate.predictions import Predictions, sampling_error
-from cliplab.evaluate.probe import few_shot_probes, fit_probe, probe_loss
+from cliplab.evaluate.probe import few_shot_probes, fit_probe
 
 SEEDS = st.integers(0, 1000)
 
@@ -129,7 +129,7 @@ def test_the_probes_optimum_equals_scikit_learns():
     x, y, _ = clusters([40] * 4)
     start = torch.zeros(160, 4)
     found = minimise(
-        lambda v: probe_loss(start, x, y, v[:128].view(4, 32), v[128:], 0.01),
+        lambda v: labs.lab2.probe_loss(start, x, y, v[:128].view(4, 32), v[128:], 0.01),
         torch.zeros(132),
         1e-8,
     )

@@ -2,16 +2,17 @@
 
 import argparse
 import json
-import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 import transformers
-from conftest import noise
+from conftest import noise, python
 from hypothesis import given
 from hypothesis import strategies as st
+from matplotlib.figure import Figure
 from PIL import Image
 from scipy.spatial.distance import jensenshannon
 from scipy.stats import wasserstein_distance
@@ -22,6 +23,7 @@ from cliplab.commands.pictures import picture_path, save_picture
 from cliplab.data.images import read_image
 from cliplab.data.preprocess import Preprocess
 from cliplab.evaluate import gap
+from cliplab.evaluate.sheet import LINE, MARGIN, thumbnail
 from cliplab.explain import heatmap
 from cliplab.explain.feature import feature_picture
 from cliplab.explain.gates import trace_gates
@@ -29,7 +31,7 @@ from cliplab.explain.heatmap import Watcher
 from cliplab.explain.overlay import spread_over
 from cliplab.explain.words import find_words
 from cliplab.generate.export import for_transformers
-from cliplab.towers.registers import widen
+from cliplab.towers.convert import with_registers
 
 
 def test_attention_and_its_gradient_equal_transformers(tiny):
@@ -43,7 +45,7 @@ def test_attention_and_its_gradient_equal_transformers(tiny):
     result = peer(images, output_attentions=True)
     last = result.attentions[-1]
     (slope,) = torch.autograd.grad(F.cosine_similarity(result.image_embeds, texts).sum(), last)
-    expected = (last**heatmap.TEMPER * slope).relu()[:, 0, 0, 1:]
+    expected = (last**heatmap.ATTENTION_POWER * slope).relu()[:, 0, 0, 1:]
 
     watcher = Watcher(tiny).look(images)
     assert torch.allclose(watcher.heatmaps("gradient", texts).flatten(1), expected, 0, 1e-6)
@@ -135,31 +137,84 @@ def test_found_words_have_the_cosine_that_they_claim(real, photos):
 
 
 def test_new_gates_are_nearly_open(tiny):
-    widen(tiny.visual, torch.randn(2, 64), torch.randn(2, 64))
+    tiny = with_registers(tiny, torch.randn(2, 64), torch.randn(2, 64))
     trace = trace_gates(tiny, torch.randn(5, 3, 32, 32).split(2))
     assert trace["gate"] == pytest.approx([1 / (1 + np.exp(-4))] * 3)
     assert len(trace["cosine"]) == len(trace["class_norm"]) == 2
 
 
-@pytest.mark.parametrize(
-    "words",
-    [
-        "gap --pairs=pairs.csv",
-        "map --pairs=pairs.csv",
-        "map --pairs=pairs.csv --method=pca --num_samples=2",
-        "feature --layers=0-1 --features=3,255 --steps=2",
-        "gates --image_path=0.png",
-        "heatmap --image_path=0.png --text=red",
-    ],
-)
-def test_each_command_draws_with_a_widened_model(run, words, tables, tiny, monkeypatch):
+@pytest.fixture
+def drawn(run, tables, tiny, monkeypatch):
+    """Runs `cliplab explain` on a model with registers. Gives its JSON and what it saved."""
     monkeypatch.chdir(tables)
-    widen(tiny.visual, torch.randn(2, 64), torch.randn(2, 64))
-    cliplab.save(tiny, "wide.safetensors")
-    ran = run("explain", *words.split(), "--model=wide.safetensors", "--out=pictures/it.jpg")
-    assert ran.status == 0, ran.err
-    assert np.asarray(Image.open("pictures/it.jpg")).std() > 5
-    shutil.rmtree("pictures")
+    model = with_registers(tiny, torch.randn(2, 64), torch.randn(2, 64))
+    cliplab.save(model, "wide.safetensors")
+    figures, save = [], Figure.savefig
+    monkeypatch.setattr(Figure, "savefig", lambda *given: (figures.append(given[0]), save(*given)))
+
+    def call(words):
+        ran = run("explain", *words.split(), "--model=wide.safetensors", "--out=it.png", "--json")
+        assert ran.status == 0, ran.err
+        pixels = np.asarray(Image.open("it.png"))
+        axes = figures[0].axes if figures else None
+        return SimpleNamespace(json=json.loads(ran.out), pixels=pixels, axes=axes, model=model)
+
+    return call
+
+
+def test_the_gap_chart_shows_the_measured_cosines(drawn):
+    result = drawn("gap --pairs=pairs.csv")
+    (axes,) = result.axes
+    assert axes.get_title() == f"Modality gap {result.json['gap']:.3f}"
+    for stairs, name in zip(axes.patches, ("matching", "image_text", "text_text"), strict=True):
+        density, edges, _ = stairs.get_data()
+        mean = np.average((edges[:-1] + edges[1:]) / 2, weights=density)
+        assert mean == pytest.approx(result.json[name]["mean"], abs=0.01)
+
+
+@pytest.mark.parametrize(("flags", "count"), [("", 24), ("--method=pca --num_samples=2", 2)])
+def test_the_map_joins_each_image_to_its_caption(drawn, flags, count):
+    lines, images, captions = drawn(f"map --pairs=pairs.csv {flags}").axes[0].collections
+    ends = np.array(lines.get_segments())  # [lines, 2 ends, 2 coordinates]
+    assert ends.shape == (count, 2, 2)
+    assert np.allclose(ends[:, 0], images.get_offsets())
+    assert np.allclose(ends[:, 1], captions.get_offsets())
+
+
+def test_the_gate_chart_shows_the_traced_numbers(drawn):
+    result = drawn("gates --image_path=0.png")
+    curves = [list(line.get_ydata()) for axes in result.axes for line in axes.lines]
+    names = ("class_norm", "register_norm", "largest_patch_norm", "cosine", "gate")
+    assert curves == [result.json[name] for name in names]
+
+
+def test_a_sheet_has_a_row_for_each_unit_and_a_column_for_each_layer(drawn):
+    result = drawn("feature --layers=0-1 --features=3,255 --steps=2")
+    expected = thumbnail(feature_picture(result.model, layer=0, feature=255, steps=2), 224)
+    top = 2 * MARGIN + 224 + LINE
+    assert np.array_equal(result.pixels[top : top + 224, MARGIN : MARGIN + 224], expected)
+
+
+def test_a_heatmap_is_reddest_on_its_hottest_patch(drawn):
+    result = drawn("heatmap --image_path=0.png --text=red --patches")
+    heat = np.array(result.json[0]["maps"][0]["heat"])
+    red = result.pixels[:, :, 0].reshape(4, 120, 4, 160).mean(axis=(1, 3))
+    assert heat.shape == (4, 4)  # the registers are not among the patches
+    assert red.flat[heat.argmax()] > red.flat[heat.argmin()] + 100
+
+
+def test_the_gap_in_json_needs_no_matplotlib(tables, tiny_file):
+    code = "import sys; from cliplab.commands.cli import main; main(); print(list(sys.modules))"
+    flags = (f"--pairs={tables / 'pairs.csv'}", f"--model={tiny_file}", "--json")
+    output = python("-c", code, "explain", "gap", *flags).out
+    assert '"wasserstein"' in output and "'matplotlib'" not in output
+
+
+def test_a_map_needs_two_readable_images(run, tables, tiny_file):
+    (tables / "1.png").write_bytes(b"")
+    (tables / "two.csv").write_text("image,caption\n0.png,red\n1.png,green")
+    flags = (f"--pairs={tables / 'two.csv'}", f"--model={tiny_file}", f"--out={tables}")
+    assert "two readable images" in run("explain", "map", *flags).err
 
 
 def test_refusals(run, tiny_file, photos, tmp_path):

@@ -8,8 +8,8 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import cliplab
+from cliplab.data.checkpoints import weights_digest
 from cliplab.embed.cache import Cache
-from cliplab.embed.fingerprint import weights_digest
 from cliplab.evaluate.probe_file import load_probe
 from cliplab.generate.answerer import load_answerer
 from cliplab.generate.captioner import load_captioner

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from conftest import tiny_clip
+from conftest import tiny_clip, with_gelu
 from diffusers.pipelines.stable_diffusion import StableDiffusionSafetyChecker
 from huggingface_hub.utils import filter_repo_objects
 from PIL import Image
@@ -20,8 +20,7 @@ from cliplab.generate import diffusion
 from cliplab.generate.clip_only import paint_text
 from cliplab.generate.export import export_text_tower
 from cliplab.generate.pipeline import find_pipeline, hidden_states, load_pipeline, own_text_tower
-from cliplab.towers.long_text import stretch
-from cliplab.towers.variants import use_gelu
+from cliplab.towers.convert import with_long_text
 
 TEXTS = ["A cabin in the snow!", "an axolotl's 25th café, " * 5]
 
@@ -46,9 +45,7 @@ def test_the_real_tower_in_transformers(real, tmp_path):
 
 
 def test_a_changed_tower_in_transformers(tiny, tmp_path, run, tiny_file):
-    stretch(tiny)
-    use_gelu(tiny)
-    assert_exports(tiny, tmp_path)
+    assert_exports(with_gelu(with_long_text(tiny)), tmp_path)
     assert "not empty" in run("export", f"--model={tiny_file}", f"--out={tmp_path}").err
     assert run("export", f"--model={tiny_file}", f"--out={tmp_path / 'new'}").status == 0
 

@@ -1,77 +1,161 @@
 """The layout, the package and the notebooks."""
 
-import ast
 import json
+import os
 import re
 import shutil
 import subprocess
+import sys
 
+import grimp
 import nbclient
 import nbformat
 import pytest
+import torch
 from conftest import python
 
 from cliplab import ROOT
+from cliplab.course.handout import write_handout
+from cliplab.explain.heatmap import Watcher
 
-# A module may import from its own layer and from those before it.
-LAYERS = [
-    {"model", "tokenizer"},
-    {"errors", "files", "console", "data", "towers"},
-    {"clip_loader"},
-    {"embed"},
-    {"evaluate"},
-    {"train", "explain"},
-    {"generate"},
-    {"commands", "course", "classify", "eval_cifar100", "test", "__init__", "__main__"},
-]
+BELOW_THE_LOADER = ("data", "towers", "loaded_model", "model", "errors", "files", "console")
+ROOT_FILES = ("model", "tokenizer", "clip_loader", "classify", "eval_cifar100")
 
 
-def test_imports_run_one_way():
-    layer = {name: number for number, names in enumerate(LAYERS) for name in names}
-    for path in [*ROOT.glob("*.py"), *ROOT.glob("cliplab/**/*.py")]:
-        own = path.relative_to(ROOT).with_suffix("").parts[:2][-1]
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("cliplab"):
-                used = node.module.split(".")[1:2] or [
-                    a.name for a in node.names if a.name != "ROOT"
-                ]
-                assert layer[own] > 0, path
-                assert all(layer[name] <= layer[own] for name in used), path
+@pytest.mark.parametrize(
+    ("module", "allowed"),
+    [
+        ("model", ()),
+        ("tokenizer", ()),
+        ("clip_loader", tuple(f"cliplab.{name}" for name in BELOW_THE_LOADER)),
+        ("classify", ("cliplab",)),
+        ("eval_cifar100", ("cliplab",)),
+    ],
+)
+def test_the_single_files_import_downwards(module, allowed):
+    """import-linter holds the packages to their order, but takes no single file."""
+    graph = grimp.build_graph("cliplab", "labs", *ROOT_FILES, cache_dir=None)
+    used = graph.find_modules_directly_imported_by(module)
+    assert [name for name in used if not name.startswith(allowed)] == []
+    assert "cliplab.eval_cifar100" not in used
+
+
+@pytest.mark.parametrize("first", ["model", "cliplab.model"])
+def test_model_py_is_loaded_once(first):
+    code = f"import {first}, model, cliplab.model; print(model is cliplab.model)"
+    assert python("-c", code).out.strip() == "True"
+
+
+def test_a_clip_from_plain_import_model_gets_heatmaps():
+    from model import CLIP
+
+    watcher = Watcher(CLIP(24, 32, 2, 64, 8, 77, 49408, 64, 1, 2))
+    assert watcher.look(torch.zeros(1, 3, 32, 32)).heatmaps("norm").shape == (1, 4, 4)
+
+
+def test_a_file_that_hides_the_projects_is_named(tmp_path):
+    (tmp_path / "model.py").write_text("raise SystemExit('the wrong file ran')")
+    (tmp_path / "mine.py").write_text("import cliplab.model")
+    assert f"{tmp_path / 'model.py'} hides the project's" in python(tmp_path / "mine.py").err
+
+
+def test_another_courses_course_toml_is_no_project(tmp_path):
+    (tmp_path / "course.toml").write_text('course = "pottery"')
+    assert python("-c", "import cliplab; print(cliplab.ROOT)", cwd=tmp_path).out.strip() == str(
+        ROOT
+    )
+
+
+def test_the_working_directory_plays_no_part(tmp_path):
+    write_handout(tmp_path / "handout", [1])
+    (tmp_path / "where.py").write_text("import cliplab; print(cliplab.ROOT)")
+    assert python(tmp_path / "where.py", cwd=tmp_path / "handout").out.strip() == str(ROOT)
+
+
+@pytest.mark.skipif(not shutil.which("uv"), reason="needs uv")
+def test_a_notebook_in_an_installed_handout_runs_the_students_code(tmp_path, monkeypatch):
+    handout, site = tmp_path / "handout", tmp_path / "site"
+    write_handout(handout, [1])
+    install = ["uv", "pip", "install", "--quiet", "--no-deps", "--python", sys.executable]
+    subprocess.run([*install, "--target", site, "--editable", handout], check=True)
+    (path_file,) = site.glob("*.pth")
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(site), path_file.read_text().strip()]))
+    code = "import model, cliplab.model; print(cliplab.model is model, model.__file__, end='')"
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(code)])
+    nbclient.execute(notebook, cwd=handout / "notebooks")
+    assert notebook.cells[0].outputs[0].text == f"True {handout / 'model.py'}"
 
 
 def test_the_command_starts_without_pytorch():
     code = "import sys, cliplab.commands.cli; print('torch' in sys.modules)"
-    assert python("-c", code).out == "False\n"
+    assert python("-c", code).out.strip() == "False"
 
 
-@pytest.mark.skipif(not shutil.which("uv"), reason="needs uv")
-def test_a_wheel_works_beside_another_model_py(tmp_path, tiny_file, photos):
-    site, work = tmp_path / "site", tmp_path / "work"
-    subprocess.run(["uv", "build", "--quiet", "--out-dir", tmp_path, ROOT], check=True)
-    shutil.unpack_archive(next(tmp_path.glob("*.whl")), site, "zip")
-    assert [path.name for path in site.iterdir() if path.suffix != ".dist-info"] == ["cliplab"]
-    work.mkdir()
-    for name in ("model.py", "tokenizer.py"):
-        (work / name).write_text("raise SystemExit('the wrong file')")
+@pytest.fixture(scope="module", params=["wheel", "git"])
+def installed(request, tmp_path_factory):
+    """Runs an installed cliplab in a folder that has a model.py, a tokenizer.py and a labs.py."""
+    if not (shutil.which("uv") and shutil.which("git")):
+        pytest.skip("needs uv and git")
+    source, site, work = (tmp_path_factory.mktemp(name) for name in ("source", "site", "work"))
+    if request.param == "wheel":
+        subprocess.run(["uv", "build", "--quiet", "--out-dir", source, ROOT], check=True)
+        target = next(source.glob("*.whl"))
+    else:
+        shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".*"), dirs_exist_ok=True)
+        git = ["git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@example.org"]
+        for step in (["init", "-q"], ["add", "."], ["commit", "-q", "-m", "A copy"]):
+            subprocess.run([*git, *step], check=True)
+        target = f"git+{source.as_uri()}"
+    install = ["uv", "pip", "install", "--quiet", "--no-deps", "--python", sys.executable]
+    subprocess.run([*install, "--target", site, target], check=True)
+    assert [path.name for path in site.glob("*") if (path / "__init__.py").exists()] == ["cliplab"]
+    assert list(site.glob("*.py")) == []
+    for name in ("model.py", "tokenizer.py", "labs.py"):
+        (work / name).write_text("raise SystemExit('the wrong file ran')")
 
-    main = (
-        f"from cliplab.commands.cli import *; assert ROOT == Path({str(site)!r}, 'cliplab'); main()"
+    # This environment supplies the libraries, but its own project must leave the path.
+    main = f"import sys; sys.path.remove({str(ROOT)!r}); from cliplab.__main__ import main; main()"
+    return lambda *words: python("-c", main, *words, cwd=work, PYTHONPATH=str(site))
+
+
+def test_an_installed_cliplab_gives_the_clones_results(installed, run, tables, tiny_file):
+    words = ("retrieve", f"--pairs={tables / 'pairs.csv'}", f"--model={tiny_file}", "--json")
+    assert json.loads(installed(*words).out) == json.loads(run(*words).out)
+
+
+def test_an_installed_cliplab_writes_the_clones_handout(installed, tmp_path):
+    assert installed("handout", tmp_path / "theirs").status == 0
+    write_handout(tmp_path / "ours", range(1, 7))
+    theirs, ours = (
+        {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*.*")}
+        for folder in (tmp_path / "theirs", tmp_path / "ours")
     )
-    arguments = ("classify", f"--image_path={photos[0]}", f"--model={tiny_file}", "--json")
-    assert len(json.loads(python("-c", main, *arguments, cwd=work, PYTHONPATH=str(site)).out)) == 1
-    assert python("-c", main, "handout", "mine", cwd=work, PYTHONPATH=str(site)).status == 0
-    assert "Next: mlp" in python("test.py", cwd=work / "mine").out
-    assert (work / "mine/docs/lab1.md").is_file()
+    assert theirs == ours
+
+
+# What each notebook must print, and how many pictures it must draw.
+NOTEBOOKS = {
+    "lab1_clip": (r"a cat +\d+\.\d%", 4),
+    "lab2_beyond_zero_shot": (r"top-1 (8[5-9]|9[0-5])\.\d%", 4),
+    "lab3_retrieval": (r"text_to_image=\{'r1': (7|8|10)\d\.", 2),
+    "lab4_training": (r"[3-6]\d\.\d%  a photo of a \{\}", 3),
+    "lab5_looking_inside": (r"gap 0\.[89]\d+\ncentred 0\.0", 5),
+    "lab6_generation": (r"the suit\? \[\('orange'", 3),
+}
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
-def test_notebooks_execute(path, monkeypatch, request, tmp_path):
+def test_a_notebook_shows_its_results(path, monkeypatch, request, tmp_path):
     if "load_dataset" in path.read_text():
         monkeypatch.setenv("CLIPLAB_DATA", str(request.getfixturevalue("data")))
     notebook = nbformat.read(path, as_version=4)
     nbformat.validate(notebook)
     nbclient.execute(notebook, cwd=tmp_path, timeout=600)
-    assert any(cell.get("outputs") for cell in notebook.cells)
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
+    text = "".join(each.get("text") or each["data"]["text/plain"] for each in outputs)
+    result, pictures = NOTEBOOKS[path.stem]
+    assert re.search(result, text), text
+    assert sum("image/png" in each.get("data", ()) for each in outputs) == pictures
 
 
 def test_links_in_the_docs():

@@ -4,25 +4,26 @@ import math
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import open_clip
 import pytest
 import torch
 import torch.nn.functional as F
-from conftest import noise, python, tiny_clip
+from conftest import COLOURS, noise, python, tiny_clip, with_gelu
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from safetensors.torch import load_file
 
 import cliplab
+from cliplab import labs, tokenizer
 from cliplab.data.datasets import load_dataset
-from cliplab.data.preprocess import normalize
-from cliplab.embed.batches import padded
+from cliplab.data.preprocess import Preprocess
+from cliplab.data.prompts import PAPER_TEMPLATES
 from cliplab.errors import InputError
-from cliplab.towers.variants import use_gelu
 from cliplab.train import captioned, loop
 from cliplab.train.classifier import Classifier, Design, from_clip, load_classifier
-from cliplab.train.contrastive import Contrastive, contrastive_loss, small_clip
+from cliplab.train.contrastive import Contrastive, small_clip
 from cliplab.train.loop import Run
 from cliplab.train.step import Recipe, learning_rate
 from cliplab.train.supervised import PRESETS, Supervised
@@ -49,7 +50,9 @@ def gradients(job, micro_batch=None, training=True):
 
 
 def assert_equal_gradients(found, expected):
-    torch.testing.assert_close(found, {k: expected[k] for k in found}, atol=1e-5, rtol=1e-5)
+    """A gradient that is missing on either side is a difference too."""
+    assert expected
+    torch.testing.assert_close(found, expected, atol=1e-5, rtol=1e-5)
 
 
 def test_loss_and_gradients_equal_open_clips():
@@ -57,7 +60,7 @@ def test_loss_and_gradients_equal_open_clips():
     vision = {"layers": 2, "width": 64, "patch_size": 8, "image_size": 32}
     theirs = open_clip.CLIP(24, vision, {"width": 64, "heads": 1, "layers": 2}, quick_gelu=True)
     theirs.load_state_dict(job.model.state_dict())
-    batch = normalize(job.data.pixels[:11]), padded(job.data.texts[:11], job.model)
+    batch = Preprocess(32).normalize(job.data.pixels[:11]), tokenizer.pad(job.data.texts[:11])
     loss = open_clip.ClipLoss()(*theirs(*batch))
     loss.backward()
     torch.testing.assert_close(job.loss(ROWS, False, None)[0], loss)
@@ -75,7 +78,7 @@ def test_the_loss_is_the_mean_surprise_at_the_matches(seed, images, texts):
     rows = [-z.log_softmax(0)[p].mean() for z, p in zip(logits, positive, strict=True)]
     columns = [-z.log_softmax(0)[p].mean() for z, p in zip(logits.T, positive.T, strict=True)]
     expected = (sum(rows) / images + sum(columns) / texts) / 2
-    torch.testing.assert_close(contrastive_loss(logits, positive), expected)
+    torch.testing.assert_close(labs.lab4.contrastive_loss(logits, positive), expected)
 
 
 def test_repeats_are_positives(tiny):
@@ -96,9 +99,24 @@ def test_micro_batches_give_the_whole_gradient(micro_batch, last_blocks):
 
 def test_stored_frozen_blocks_give_the_same_gradient():
     found = gradients(objective(last_blocks=1), training=False)
-    assert "visual.transformer.resblocks.1.mlp.c_fc.weight" in found
-    assert not [name for name in found if "resblocks.0" in name or "embedding" in name]
-    assert_equal_gradients(found, gradients(objective(), training=False))
+    trained = (
+        "resblocks.1",
+        "ln_post",
+        "visual.proj",
+        "ln_final",
+        "text_projection",
+        "logit_scale",
+    )
+    whole = gradients(objective(), training=False)
+    assert_equal_gradients(found, {k: v for k, v in whole.items() if any(x in k for x in trained)})
+
+
+def test_frozen_blocks_run_only_before_training():
+    job = objective(last_blocks=1)
+    expected = gradients(job)
+    for tower in (job.model.visual, job.model):
+        tower.transformer.resblocks[0].ln_1.weight.data.fill_(math.nan)
+    assert_equal_gradients(gradients(job), expected)
 
 
 TWO_PROCESSES = """
@@ -106,7 +124,7 @@ import sys, torch
 from test_training import gradients, objective
 from cliplab.train import processes
 job = objective()
-with processes.joined(torch.device("cpu")):
+with processes.process_group(torch.device("cpu")):
     found = gradients(job, micro_batch=4)
     processes.average_gradients(list(job.model.parameters()))
 if processes.is_leader():
@@ -206,8 +224,7 @@ def test_schedules():
 
 @torch.no_grad()
 def test_a_saved_clip_is_the_same_model(tmp_path):
-    model = small_clip().eval()
-    use_gelu(model)
+    model = with_gelu(small_clip())
     cliplab.save(model, tmp_path / "clip.safetensors")
     batch = torch.randn(2, 3, 32, 32), cliplab.tokenize(["a b", "c"])
     torch.testing.assert_close(
@@ -235,44 +252,76 @@ def test_transfer_starts_as_zero_shot(tiny):
     assert classifier.vit(images).argmax(1).equal((tiny.encode_image(images) @ names.T).argmax(1))
 
 
-def test_a_trained_clip_works_in_every_command(run, class_folder, tmp_path):
-    scratch, tuned, dataset = tmp_path / "scratch", tmp_path / "tuned", f"--dataset={class_folder}"
-    ran = run(
-        "train",
-        "--from_scratch",
-        dataset,
-        f"--out={scratch}",
-        "--batch_size=6",
-        "--epochs=12",
-        "--json",
-    )
-    assert json.loads(ran.out)["top1"] == 100
-    rows = [f"{path},{path.parent.name} {path.stem}" for path in class_folder.glob("*/*.png")]
-    (tmp_path / "pairs.csv").write_text("\n".join(["image,caption", *rows]), encoding="utf-8")
-    pairs = f"--pairs={tmp_path / 'pairs.csv'}"
-    ran = run("train", pairs, dataset, f"--model={scratch}", f"--out={tuned}", "--last_blocks=1")
-    assert ("text to image R@1" in ran.out, "zero-shot" in ran.out) == (True, True)
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    """A folder with three classes of colours, their pairs.csv, and a CLIP trained on them."""
+    folder = tmp_path_factory.mktemp("colours")
+    rows = ["image,caption"]
+    for i in range(45):
+        name = list(COLOURS)[i % 3]
+        place = folder / "classes" / ("train" if i < 36 else "test") / name
+        place.mkdir(parents=True, exist_ok=True)
+        noise(i, colour=COLOURS[name]).save(place / f"{i}.png")
+        rows += [f"classes/test/{name}/{i}.png,a photo of a {name}."] * (i >= 42)
+    (folder / "pairs.csv").write_text("\n".join(rows))
+    model = small_clip()
+    train = load_dataset(str(folder / "classes"), "train")
+    data = captioned.from_classes(train, PAPER_TEMPLATES, model)
+    Run(Contrastive(model, data), Recipe(10, 6, lr=5e-4, patience=10), folder / "clip").train()
+    return folder
 
-    for line in (
-        ("classify", f"--image_path={class_folder}"),
-        ("eval", dataset),
-        ("probe", dataset),
-        ("retrieve", pairs),
-        ("search", class_folder, "red"),
-    ):
-        assert json.loads(run(*line, f"--model={tuned / 'best.safetensors'}", "--json").out)
 
-    first, second = tmp_path / "first", tmp_path / "second"
-    assert run("train-vit", dataset, f"--init={tuned}", f"--out={first}", "--epochs=1").status == 0
-    flags = ("--preset=classic", "--epochs=1", "--num_train=6", f"--out={second}")
-    assert run("train-vit", dataset, *flags).status == 0
-    ran = run(
-        "train-vit",
-        dataset,
-        f"--checkpoint={first}",
-        f"--checkpoint={second}",
-        f"--out={tmp_path / 'both'}",
-    )
-    assert (
-        ran.out.count("top-1") == (tmp_path / "both/report.html").read_text().count("Errors:") == 2
-    )
+@pytest.fixture
+def on_trained(run, trained, monkeypatch):
+    monkeypatch.chdir(trained)
+    return lambda line, *more: json.loads(run(*line.split(), *more, "--json").out)
+
+
+def test_training_from_scratch_learns_the_classes(on_trained, tmp_path):
+    line = "train --from_scratch --dataset=classes --batch_size=6 --epochs=10"
+    assert on_trained(line, f"--out={tmp_path}")["top1"] == 100
+
+
+def test_a_trained_clip_classifies(on_trained):
+    line = "classify --model=clip --image_path=classes/test --labels=red,green,blue"
+    rows = on_trained(line, "--prompt_template=a photo of a {}.")
+    assert len(rows) == 9
+    assert all(row["predictions"][0]["label"] == Path(row["image"]).parent.name for row in rows)
+
+
+@pytest.mark.parametrize("command", ["eval", "probe"])
+def test_a_trained_clip_is_evaluated(on_trained, command):
+    figures = on_trained(f"{command} --model=clip --dataset=classes")
+    assert (figures["n"], figures["top1"]) == (9, 100)
+
+
+def test_a_trained_clip_retrieves(on_trained):
+    figures = on_trained("retrieve --model=clip --pairs=pairs.csv")
+    assert figures["text_to_image"]["r1"] == figures["image_to_text"]["r1"] == 100
+
+
+def test_a_trained_clip_searches(on_trained):
+    matches = on_trained("search classes/test a photo of a blue. --model=clip --top_k=3")
+    assert [Path(match["image"]).parent.name for match in matches] == ["blue"] * 3
+
+
+def test_a_fine_tune_starts_from_the_trained_clip(on_trained, tmp_path):
+    line = "train --model=clip --dataset=classes --test_pairs=pairs.csv --last_blocks=1"
+    before = on_trained(line, f"--out={tmp_path}")["before"]
+    assert (before["top1"], before["text_to_image"]["r1"]) == (100, 100)
+
+
+def test_two_supervised_vits_are_compared(on_trained, tmp_path):
+    transfer, classic = tmp_path / "transfer", tmp_path / "classic"
+    line = "train-vit --dataset=classes --epochs=1"
+    alone = {
+        str(transfer): on_trained(line, "--init=clip", f"--out={transfer}")["top1"],
+        str(classic): on_trained(line, "--preset=classic", "--num_train=6", f"--out={classic}")[
+            "top1"
+        ],
+    }
+    checkpoints = [f"--checkpoint={path}" for path in alone]
+    both = on_trained("train-vit --dataset=classes", *checkpoints, f"--out={tmp_path / 'both'}")
+    assert alone[str(transfer)] == 100
+    assert {name: figures["top1"] for name, figures in both["checkpoints"].items()} == alone
+    assert (tmp_path / "both/report.html").read_text(encoding="utf-8").count("Errors:") == 2

@@ -1,7 +1,7 @@
 """Show the size of the embedding cache, or clear it. Downloaded weights and data stay."""
 
 from cliplab.commands import flags
-from cliplab.commands.shell import command
+from cliplab.commands.error_handling import command
 from cliplab.embed.cache import Cache, engine_folder
 from cliplab.files import cache_folder
 

@@ -4,8 +4,9 @@ import json
 from dataclasses import asdict
 
 from cliplab.commands import flags
-from cliplab.commands.shell import command, printable
-from cliplab.commands.training import add_head_flags, train_head
+from cliplab.commands.error_handling import command
+from cliplab.commands.train_flags import add_head_flags, train_head
+from cliplab.console import printable
 from cliplab.data.folders import find_files
 from cliplab.data.pairs import read_pairs
 from cliplab.errors import require_extra

@@ -13,19 +13,18 @@ from typing import Any
 
 import torch
 
+from cliplab import labs
 from cliplab.clip_loader import find_checkpoint, load
 from cliplab.commands import flags
-from cliplab.commands.shell import command, printable
-from cliplab.console import note
+from cliplab.commands.error_handling import command
+from cliplab.console import note, printable
 from cliplab.data.datasets import Dataset, load_train_and_test
 from cliplab.data.pairs import Pairs, read_pairs
-from cliplab.data.prompts import PAPER_TEMPLATES, fill
 from cliplab.embed.encoder import Encoder
-from cliplab.eval_cifar100 import encode_images, encode_prompts, ensemble, predict, score
-from cliplab.evaluate.gap import centred, modality_gap
-from cliplab.evaluate.predictions import Predictions
+from cliplab.evaluate.gap import centred
 from cliplab.evaluate.probe import fit_probe
 from cliplab.evaluate.retrieval import encode_pairs, measure_retrieval
+from cliplab.evaluate.zero_shot import class_features, predict_classes
 from cliplab.towers.registers import additions
 
 IMAGES = 1000
@@ -58,24 +57,30 @@ def measure(
     centre_on: Pairs | None,
     seed: int,
 ) -> dict[str, Any]:
-    """One row of the table."""
-    train, seen = encode_images(encoder, train)
-    test, unseen = encode_images(encoder, test)
-    classes = ensemble(encode_prompts(encoder, fill(PAPER_TEMPLATES, test.classes)))
-    images, captions, image_ids = encode_pairs(encoder, pairs)
+    """One row of the table. A figure is left out until the lab that computes it is done."""
+    test, test_images = labs.lab1.encode_images(encoder, test)
+    train, train_images = labs.lab1.encode_images(encoder, train)
+    classes = class_features(encoder, test.classes)
+    encoded = encode_pairs(encoder, pairs)
+    images, captions = encoded.images, encoded.captions
     if centre_on:
-        other_images, other_texts, _ = encode_pairs(encoder, centre_on)
-        seen, unseen, images = (centred(x, other_images) for x in (seen, unseen, images))
-        classes, captions = (centred(x, other_texts) for x in (classes, captions))
-    logits = score(unseen, classes, encoder.scale)
-    probe = fit_probe(seen, torch.tensor(train.labels), classes, seed)
-    return {
-        "n": len(test),
-        "zero_shot_top1": Predictions(test, unseen, logits, predict(logits)).top1,
-        "probe_top1": probe.predictions(test, unseen).top1,
-        **asdict(measure_retrieval(images, captions, image_ids)),
-        "gap": modality_gap(images, captions).item(),
-    }
+        other = encode_pairs(encoder, centre_on)
+        train_images, test_images, images = (
+            centred(features, other.images) for features in (train_images, test_images, images)
+        )
+        classes, captions = (centred(features, other.captions) for features in (classes, captions))
+
+    zero_shot = predict_classes(test, test_images, classes, encoder.scale)
+    row: dict[str, Any] = {"n": len(test), "zero_shot_top1": zero_shot.top1}
+    with labs.optional("The probe", 2):
+        probe = fit_probe(train_images, torch.tensor(train.labels), classes, seed)
+        row["probe_top1"] = probe.predictions(test, test_images).top1
+    row |= {"images": len(images), "captions": len(captions)}
+    with labs.optional("Recall", 3):
+        row |= asdict(measure_retrieval(images, captions, encoded.image_ids))
+    with labs.optional("The gap", 5):
+        row["gap"] = labs.lab5.modality_gap(images, captions).item()
+    return row
 
 
 def encoders(args: argparse.Namespace) -> Iterator[tuple[str, Encoder]]:
@@ -87,14 +92,20 @@ def encoders(args: argparse.Namespace) -> Iterator[tuple[str, Encoder]]:
             yield f"{name}, no additions", Encoder(model, args.fast)
 
 
+def cell(figure: float | None, decimals: int) -> str:
+    return f"{'-':>8}" if figure is None else f"{figure:8.{decimals}f}"
+
+
 def print_table(rows: list[dict[str, Any]], dataset: str) -> None:
     width = max(len(printable(row["model"])) for row in rows)
     print(f"{'':{width}}    Zero-           Text to image   Image to text")
     print(f"{'':{width}}     shot   Probe     R@1     R@5     R@1     R@5     Gap")
     for row in rows:
-        recalls = [row[way][k] for way in ("text_to_image", "image_to_text") for k in ("r1", "r5")]
-        cells = "".join(f"{x:8.1f}" for x in (row["zero_shot_top1"], row["probe_top1"], *recalls))
-        print(f"{printable(row['model']):{width}} {cells}{row['gap']:8.3f}")
+        ways = ("text_to_image", "image_to_text")
+        recalls = [row.get(way, {}).get(k) for way in ways for k in ("r1", "r5")]
+        percentages = (row["zero_shot_top1"], row.get("probe_top1"), *recalls)
+        cells = "".join(cell(figure, 1) for figure in percentages) + cell(row.get("gap"), 3)
+        print(f"{printable(row['model']):{width}} {cells}")
     print(
         "Top-1 on {n:,} images of {}; recall among {images:,} images and {captions:,} "
         "captions.".format(printable(dataset), **rows[0])

@@ -7,7 +7,7 @@ import shutil
 from pathlib import Path
 
 from cliplab.commands import flags
-from cliplab.commands.shell import command
+from cliplab.commands.error_handling import command
 from cliplab.data.cifar import CIFAR
 from cliplab.data.hub import MODELS, HubFile, model_name
 from cliplab.errors import InputError

@@ -1,17 +1,21 @@
-"""The flags and the printing of eval_cifar100.py, which is also `cliplab eval`."""
+"""Zero-shot accuracy: classify a data set by the names of its classes alone.
+
+cliplab eval --num_samples=1000
+cliplab eval --num_samples=1000 --prompt_template="a photo of a {}."
+"""
 
 import argparse
 import dataclasses
 import json
-from collections.abc import Callable
 
+from cliplab import labs
 from cliplab.commands import flags
+from cliplab.commands.error_handling import command
 from cliplab.commands.results import print_accuracies, summary
 from cliplab.console import note
-from cliplab.data.datasets import Dataset, load_dataset, load_train_and_test
+from cliplab.data.datasets import load_dataset, load_train_and_test
 from cliplab.data.labels import distinct_labels
 from cliplab.data.prompts import check_template, fill, prompt_set
-from cliplab.embed.encoder import Encoder
 from cliplab.evaluate.adapt import adapt
 from cliplab.evaluate.confidence import calibration_error, fit_temperature
 from cliplab.evaluate.expected import expected_top1
@@ -19,11 +23,10 @@ from cliplab.evaluate.predictions import Predictions
 from cliplab.files import check_new_folder
 
 Prompts = list[list[str]]
-ZeroShot = Callable[[Encoder, Dataset, Prompts], Predictions]
 
 
-def parse_flags(doc: str | None) -> argparse.Namespace:
-    parser = flags.Parser(doc)
+def parse_flags() -> argparse.Namespace:
+    parser = flags.Parser(__doc__)
     add = parser.add_argument
     flags.add_dataset_flag(parser, "cifar100")
     add("--prompt_template", action="append", help='such as "a photo of a {}."; repeat to average')
@@ -67,8 +70,9 @@ def verdict(run: Predictions, expected: tuple[float, float] | None) -> str:
     return f"{figure}: too far for chance, check with uv run python test.py"
 
 
-def run(zero_shot: ZeroShot, doc: str | None) -> None:
-    args = parse_flags(doc)
+@command
+def main() -> None:
+    args = parse_flags()
     if args.out:
         check_new_folder(args.out)
     if args.calibrate:
@@ -81,7 +85,7 @@ def run(zero_shot: ZeroShot, doc: str | None) -> None:
 
     runs, remarks, compared = {}, {}, {}
     for name, prompts in sets.items():
-        runs[name] = zero_shot(encoder, test, prompts)
+        runs[name] = labs.lab1.zero_shot(encoder, test, prompts)
         test = runs[name].dataset  # without what could not be read
         remarks[name] = verdict(runs[name], expected_top1(args.model, test.name, name))
         compared[name] = {"top1": runs[name].top1, "top5": runs[name].top5}
@@ -92,7 +96,7 @@ def run(zero_shot: ZeroShot, doc: str | None) -> None:
         adapted = runs[f"{name}, adapted"] = adapt(plain)
         figures |= {"adapted_top1": adapted.top1, "adapted_top5": adapted.top5}
     if args.calibrate:
-        seen = zero_shot(encoder, train.sample(args.num_train, args.seed), sets[name])
+        seen = labs.lab1.zero_shot(encoder, train.sample(args.num_train, args.seed), sets[name])
         temperature = fit_temperature(seen.logits, seen.labels)
         scaled = dataclasses.replace(plain, logits=plain.logits / temperature)
         error = calibration_error(scaled.confidence, scaled.correct)

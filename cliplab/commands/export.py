@@ -5,7 +5,7 @@ cliplab export --model=runs/tuned --out=runs/text_encoder
 
 from cliplab.clip_loader import load
 from cliplab.commands import flags
-from cliplab.commands.shell import command
+from cliplab.commands.error_handling import command
 from cliplab.console import note
 from cliplab.generate.export import export_text_tower
 

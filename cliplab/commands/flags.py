@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn, TypeVar
 
 from cliplab.files import user_path
+from cliplab.project import LABS
 
 if TYPE_CHECKING:
     from cliplab.embed.encoder import Encoder
@@ -28,7 +29,7 @@ class Parser(argparse.ArgumentParser):
 
 
 def whole_number(low: int, high: int = 2**32 - 1) -> Callable[[str], int]:
-    """A flag's type."""
+    """Make the reader of a flag that takes a whole number in this range."""
 
     def parse(text: str) -> int:
         if not (text.isdecimal() and low <= int(text) <= high):
@@ -45,14 +46,14 @@ positive = whole_number(1)
 
 
 def path(text: str) -> Path:
-    """A flag's type."""
+    """Read a flag that takes a path."""
     if not text:
         raise argparse.ArgumentTypeError("the path is empty")
     return user_path(text)
 
 
 def number(low: float, high: float) -> Callable[[str], float]:
-    """A flag's type."""
+    """Make the reader of a flag that takes a number in this range."""
 
     def parse(text: str) -> float:
         with suppress(ValueError):
@@ -64,19 +65,19 @@ def number(low: float, high: float) -> Callable[[str], float]:
 
 
 def text(typed: str) -> str:
-    """A flag's type."""
+    """Read a flag that takes a text, which must not be blank."""
     if not typed.strip():
         raise argparse.ArgumentTypeError("the text is empty")
     return typed
 
 
 def listed(item: Callable[[str], Item]) -> Callable[[str], list[Item]]:
-    """A flag's type: different values, with commas or spaces between them."""
+    """Make the reader of a flag that takes several values, separated by commas or spaces."""
     return lambda typed: list(dict.fromkeys(map(item, typed.replace(",", " ").split() or [""])))
 
 
 def ranges(typed: str) -> list[int]:
-    """A flag's type: "2,8-11" is 2, 8, 9, 10 and 11."""
+    """Read a flag such as "2,8-11", which is 2, 8, 9, 10 and 11."""
     numbers: list[int] = []
     for part in listed(str)(re.sub(r"\s*-\s*", "-", typed)):
         ends = [int(end) for end in part.split("-")] if RANGE.fullmatch(part) else []
@@ -163,15 +164,11 @@ def load_encoder(args: argparse.Namespace) -> "Encoder":
     return Encoder(load_model(args), fast=args.fast)
 
 
-def add_labs_flag(parser: Parser, purpose: str) -> None:
-    from cliplab.course.exercises import LABS
-
-    def parse(text: str) -> list[int]:
-        names = text.replace(",", " ").split()
-        if text.lower() != "all" and not (names and set(names) <= set(map(str, LABS))):
-            raise argparse.ArgumentTypeError(f"use numbers from 1 to {len(LABS)}, as in 1,2")
-        return [lab for lab in LABS if text.lower() == "all" or str(lab) in names]
-
-    parser.add_argument(
-        "--labs", type=parse, default="all", help=f"{purpose}, as 1,2 (default: all)"
-    )
+def lab_numbers(typed: str) -> list[int]:
+    """Read a flag such as "1,2", or "all" for every lab of this project."""
+    if typed.lower() == "all":
+        return [number for number, lab in LABS.items() if lab.is_present]
+    names = typed.replace(",", " ").split()
+    if not (names and set(names) <= set(map(str, LABS))):
+        raise argparse.ArgumentTypeError(f"use numbers from 1 to {len(LABS)}, as in 1,2")
+    return sorted(set(map(int, names)))

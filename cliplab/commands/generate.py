@@ -14,8 +14,8 @@ from PIL import Image
 
 from cliplab.clip_loader import load
 from cliplab.commands import flags
+from cliplab.commands.error_handling import command
 from cliplab.commands.pictures import add_picture_flag, check_sheet, picture_path, save_picture
-from cliplab.commands.shell import command
 from cliplab.console import progress
 from cliplab.embed.encoder import Encoder
 from cliplab.errors import require_extra

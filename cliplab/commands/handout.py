@@ -1,9 +1,12 @@
-"""Write the students' project: the same files, with a TODO in place of each answer."""
+"""Write the students' project: the named labs, with a TODO in place of each answer.
+
+cliplab handout ../my-clip --labs=1,2 --solved=1
+"""
 
 import shlex
 
 from cliplab.commands import flags
-from cliplab.commands.shell import command
+from cliplab.commands.error_handling import command
 from cliplab.course.exercises import graded
 from cliplab.course.handout import write_handout
 
@@ -12,8 +15,11 @@ from cliplab.course.handout import write_handout
 def main() -> None:
     parser = flags.Parser(__doc__)
     parser.add_argument("folder", type=flags.path, help="a new or empty folder")
-    flags.add_labs_flag(parser, "the labs to leave open; the others come solved")
+    add = parser.add_argument
+    add("--labs", type=flags.lab_numbers, default="all", help="to release, as 1,2 (default: all)")
+    add("--solved", type=flags.lab_numbers, default=[], help="to release with their answers")
     args = parser.parse_args()
-    write_handout(args.folder, args.labs)
-    print(f"Wrote a project with {len(graded(args.labs))} exercises. Read its README.md, and run:")
+    write_handout(args.folder, args.labs, args.solved)
+    count = len(graded(set(args.labs) - set(args.solved)))
+    print(f"Wrote a project with {count} open exercises. Read its README.md, and run:")
     print(f"  cd {shlex.quote(str(args.folder.resolve()))}\n  uv run python test.py")

@@ -9,16 +9,15 @@ import json
 
 import torch
 
+from cliplab import labs
 from cliplab.commands import flags
+from cliplab.commands.error_handling import command
 from cliplab.commands.results import print_accuracies, summary
-from cliplab.commands.shell import command
 from cliplab.console import note
 from cliplab.data.datasets import load_train_and_test
-from cliplab.data.prompts import PAPER_TEMPLATES, fill
-from cliplab.eval_cifar100 import encode_images, encode_prompts, ensemble, predict, score
-from cliplab.evaluate.predictions import Predictions
 from cliplab.evaluate.probe import few_shot_probes, fit_probe
 from cliplab.evaluate.probe_file import save_probe
+from cliplab.evaluate.zero_shot import class_features, predict_classes
 from cliplab.files import check_new_folder
 
 
@@ -40,15 +39,16 @@ def main() -> None:
         check_new_folder(args.out)
     train, test = load_train_and_test(args.dataset, args.data_dir)
     encoder = flags.load_encoder(args)
-    class_features = ensemble(encode_prompts(encoder, fill(PAPER_TEMPLATES, train.classes)))
-    train, train_features = encode_images(encoder, train.sample(args.num_train, args.seed))
-    test, features = encode_images(encoder, test.sample(args.num_samples, args.seed))
+    classes = class_features(encoder, train.classes)
+    train, train_features = labs.lab1.encode_images(
+        encoder, train.sample(args.num_train, args.seed)
+    )
+    test, features = labs.lab1.encode_images(encoder, test.sample(args.num_samples, args.seed))
 
-    examples = (train_features, torch.tensor(train.labels), class_features, args.seed)
+    examples = (train_features, torch.tensor(train.labels), classes, args.seed)
     probe = fit_probe(*examples)
     curve = {n: p.predictions(test, features).top1 for n, p in few_shot_probes(*examples).items()}
-    logits = score(features, class_features, encoder.scale)
-    zero_shot = Predictions(test, features, logits, predict(logits))
+    zero_shot = predict_classes(test, features, classes, encoder.scale)
     runs = {"probe": probe.predictions(test, features), "zero-shot": zero_shot}
 
     title = f"{args.model} linear probe on {test.name}"

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
-from cliplab.commands.shell import printable
+from cliplab.console import printable
 from cliplab.evaluate.confidence import calibration_error
 from cliplab.evaluate.predictions import Predictions
 

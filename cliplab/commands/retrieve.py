@@ -4,7 +4,7 @@ import json
 from dataclasses import asdict
 
 from cliplab.commands import flags
-from cliplab.commands.shell import command
+from cliplab.commands.error_handling import command
 from cliplab.data.pairs import read_pairs
 from cliplab.evaluate.retrieval import Retrieval, retrieve
 

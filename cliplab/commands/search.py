@@ -13,9 +13,9 @@ from pathlib import Path
 from PIL import Image
 
 from cliplab.commands import flags
+from cliplab.commands.error_handling import command
 from cliplab.commands.pictures import MOST_ON_A_SHEET, picture_path, save_picture
-from cliplab.commands.shell import command, printable
-from cliplab.console import note
+from cliplab.console import note, printable
 from cliplab.data.folders import find_files
 from cliplab.evaluate.search import Match, search
 from cliplab.evaluate.sheet import contact_sheet

@@ -14,35 +14,28 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from cliplab import labs
 from cliplab.clip_loader import load
 from cliplab.commands import flags
-from cliplab.commands.shell import command, printable
-from cliplab.commands.training import add_training_flags, check_out, train
+from cliplab.commands.error_handling import command
+from cliplab.commands.train_flags import add_training_flags, check_out, train
+from cliplab.console import printable
 from cliplab.data.datasets import Dataset, load_dataset, load_train_and_test
 from cliplab.data.labels import distinct_labels
 from cliplab.data.pairs import Pairs, read_pairs
-from cliplab.data.preprocess import normalize
 from cliplab.data.prompts import PAPER_TEMPLATES, check_template, fill
 from cliplab.embed.encoder import Encoder
-from cliplab.embed.shortcuts import twin
-from cliplab.eval_cifar100 import zero_shot
-from cliplab.evaluate.gap import modality_gap
 from cliplab.evaluate.retrieval import encode_pairs, measure_retrieval
+from cliplab.loaded_model import LoadedModel
 from cliplab.model import CLIP
-from cliplab.towers.long_text import stretch
-from cliplab.towers.registers import (
-    GATED_BLOCKS,
-    additions,
-    check_widenable,
-    high_norm_patches,
-    widen,
-)
+from cliplab.towers.convert import check_room_for_registers, with_long_text, with_registers
+from cliplab.towers.registers import GATED_BLOCKS, additions, high_norm_patches
 from cliplab.train import captioned, contrastive
 from cliplab.train.processes import is_leader
 
 LAST_BLOCKS, INTERPOLATE, GAP_WEIGHT = 3, 0.3, 1
 TOKENS_AT_ONCE = 5400  # a whole batch for ViT-B/32 with four registers
-MOST_IMAGES_TO_TUNE = 10_000  # of a class data set, unless --num_train says more
+MAX_IMAGES_TO_TUNE = 10_000  # of a class data set, unless --num_train says more
 
 
 def parse_flags() -> argparse.Namespace:
@@ -92,14 +85,13 @@ def parse_flags() -> argparse.Namespace:
     return args
 
 
-def add_registers(model: CLIP, args: argparse.Namespace, pixels: Tensor) -> None:
-    """If the flags ask for them. They start from the first training images."""
-    if args.registers or args.gated:
-        vit = model.visual
-        images = normalize(pixels[:32].to(vit.proj.device))
-        torch.manual_seed(args.seed)
-        start = high_norm_patches(vit, images, args.registers or 4)
-        widen(vit, *start, gates=GATED_BLOCKS if args.gated else None)
+def add_registers(model: CLIP, args: argparse.Namespace, pixels: Tensor) -> CLIP:
+    """The model with registers, which start from the patches of the first training images."""
+    loaded = LoadedModel.of(model)
+    images = loaded.preprocess.normalize(pixels[:32].to(loaded.device))
+    torch.manual_seed(args.seed)
+    tokens, positions = high_norm_patches(model.visual, images, args.registers or 4)
+    return with_registers(model, tokens, positions, GATED_BLOCKS if args.gated else None)
 
 
 def measure(
@@ -108,11 +100,13 @@ def measure(
     """Zero-shot accuracy, retrieval and perhaps the gap, as far as there is data for them."""
     figures = {}
     if pairs:
-        images, captions, image_ids = encode_pairs(encoder, pairs)
-        figures = asdict(measure_retrieval(images, captions, image_ids))
-        figures |= {"gap": modality_gap(images, captions).item()} if gap else {}
+        encoded = encode_pairs(encoder, pairs)
+        with labs.optional("Recall", 3):
+            figures = asdict(measure_retrieval(encoded.images, encoded.captions, encoded.image_ids))
+        if gap:
+            figures["gap"] = labs.lab5.modality_gap(encoded.images, encoded.captions).item()
     if test:
-        run = zero_shot(encoder, test, fill(templates, test.classes))
+        run = labs.lab1.zero_shot(encoder, test, fill(templates, test.classes))
         figures |= {"dataset": test.name, "n": len(run.dataset), "top1": run.top1, "top5": run.top5}
     return figures
 
@@ -139,10 +133,10 @@ def main() -> None:
     model = contrastive.small_clip(args.seed) if args.from_scratch else flags.load_model(args)
     Encoder(model.to(device), args.fast)  # refuses --fast now, if it is going to
     if args.registers or args.gated:
-        check_widenable(model.visual)
-    original = twin(model)  # shares the weights, but none of the changes below
+        check_room_for_registers(model)
+    original = model  # it shares the weights that are trained, so it is measured first
     if args.long_text:
-        stretch(model)
+        model = with_long_text(model)
 
     test = None
     if args.pairs:
@@ -153,7 +147,7 @@ def main() -> None:
         data = captioned.from_pairs(pairs, model)
     else:
         classes, test = load_train_and_test(args.dataset, args.data_dir)
-        count = args.num_train or (None if args.from_scratch else MOST_IMAGES_TO_TUNE)
+        count = args.num_train or (None if args.from_scratch else MAX_IMAGES_TO_TUNE)
         test = test.sample(args.num_samples, args.seed)
         data = captioned.from_classes(classes.sample(count, args.seed), templates, model)
 
@@ -163,7 +157,8 @@ def main() -> None:
         last_blocks = None if args.last_blocks == "all" else args.last_blocks or LAST_BLOCKS
         recipe = contrastive.LAST_BLOCKS if last_blocks else contrastive.WHOLE
         interpolate = INTERPOLATE if args.interpolate is None else args.interpolate
-    add_registers(model, args, data.pixels)
+    if args.registers or args.gated:
+        model = add_registers(model, args, data.pixels)
     if last_blocks and additions(model):  # every block then keeps its activations
         at_once = max(1, TOKENS_AT_ONCE // len(model.visual.positional_embedding))
         recipe = replace(recipe, micro_batch=at_once)

@@ -14,15 +14,14 @@ import torch
 
 from cliplab.clip_loader import check_device, load
 from cliplab.commands import flags
+from cliplab.commands.error_handling import command
 from cliplab.commands.results import print_accuracies, summary
-from cliplab.commands.shell import command
-from cliplab.commands.training import add_training_flags, check_out, train
+from cliplab.commands.train_flags import add_training_flags, check_out, train
 from cliplab.console import note
 from cliplab.data.datasets import Dataset, cifar_named, load_dataset, load_train_and_test
-from cliplab.data.prompts import PAPER_TEMPLATES, fill
 from cliplab.embed.encoder import Encoder
-from cliplab.eval_cifar100 import encode_prompts, ensemble
 from cliplab.evaluate.report import write_report
+from cliplab.evaluate.zero_shot import class_features
 from cliplab.files import check_new_folder
 from cliplab.train.classifier import Classifier, from_clip, load_classifier
 from cliplab.train.processes import is_leader
@@ -48,7 +47,7 @@ def train_classifier(args: argparse.Namespace, device: torch.device, dataset: Da
     torch.manual_seed(args.seed)
     if args.init:
         clip = load(args.init, download_root=args.data_dir, additions=False)[0]
-        names = ensemble(encode_prompts(Encoder(clip), fill(PAPER_TEMPLATES, dataset.classes)))
+        names = class_features(Encoder(clip), dataset.classes)
         classifier, augment = from_clip(clip, dataset.classes, names), True
         dataset = dataset.sample(args.num_train or TRANSFER_IMAGES, args.seed)
         epochs = min(10, math.ceil(TRANSFER_IMAGES / len(dataset)))

@@ -6,8 +6,9 @@ import json
 from torch import Tensor
 
 from cliplab.commands import flags
-from cliplab.commands.shell import bar, command, printable
-from cliplab.commands.training import add_head_flags, train_head
+from cliplab.commands.error_handling import command
+from cliplab.commands.train_flags import add_head_flags, train_head
+from cliplab.console import printable, share_bar
 from cliplab.data.folders import find_files
 from cliplab.data.labels import parse_labels
 from cliplab.data.questions import read_questions
@@ -34,16 +35,18 @@ def parse_answering_flags(parser: flags.Parser) -> argparse.Namespace:
     return args
 
 
-class Oracle:
-    """Answers in the way that the flags ask for."""
+class QuestionAnswering:
+    """Answers with a trained answerer or by choosing among candidates, as the flags say."""
 
     def __init__(self, args: argparse.Namespace, encoder: Encoder):
         self.encoder, self.candidates = encoder, args.answers
         self.answerer = load_answerer(args.checkpoint, encoder.model) if args.checkpoint else None
 
-    def ask(self, images: Tensor, questions: list[str], blind: bool = False) -> list[list[Answer]]:
+    def ask(
+        self, images: Tensor, questions: list[str], hide_images: bool = False
+    ) -> list[list[Answer]]:
         if self.answerer:
-            return by_answerer(self.encoder, self.answerer, images, questions, blind)
+            return by_answerer(self.encoder, self.answerer, images, questions, hide_images)
         return by_candidates(self.encoder, self.candidates, images, questions)
 
 
@@ -68,19 +71,21 @@ def evaluate() -> None:
     flags.add_sample_flags(parser)
     args = parse_answering_flags(parser)
     pairs = read_questions(args.questions).sample(args.num_samples, args.seed)
-    oracle = Oracle(args, flags.load_encoder(args))
-    pairs, images = oracle.encoder.pairs(pairs)
+    system = QuestionAnswering(args, flags.load_encoder(args))
+    pairs, images = system.encoder.pairs(pairs)
     asked = (images[pairs.image_ids], pairs.captions)
-    found = oracle.ask(*asked)
+    found = system.ask(*asked)
     figures = {f"top{k}": accuracy(found, pairs.answers, k) for k in (1, 5)}
-    if oracle.answerer:
-        figures["question_only_top1"] = accuracy(oracle.ask(*asked, blind=True), pairs.answers)
+    if system.answerer:
+        figures["question_only_top1"] = accuracy(
+            system.ask(*asked, hide_images=True), pairs.answers
+        )
     if args.json:
         print(json.dumps({"n": len(found), **figures}))
         return
     print(f"{len(found):,} questions on {len(images):,} images")
     print("  image and question   top-1 {top1:5.2f}%   top-5 {top5:5.2f}%".format(**figures))
-    if oracle.answerer:
+    if system.answerer:
         print(f"  question only        top-1 {figures['question_only_top1']:5.2f}%")
 
 
@@ -95,9 +100,9 @@ def predict() -> None:
     parser.add_argument("--question", type=flags.text, required=True, help="what to ask")
     args = parse_answering_flags(parser)
     files = find_files(args.image_path)
-    oracle = Oracle(args, flags.load_encoder(args))
-    readable = oracle.encoder.readable_images(files)
-    found = oracle.ask(readable.features, [args.question] * len(readable.rows))
+    system = QuestionAnswering(args, flags.load_encoder(args))
+    readable = system.encoder.readable_images(files)
+    found = system.ask(readable.features, [args.question] * len(readable.rows))
     rows = [(str(files[row]), best) for row, best in zip(readable.rows, found, strict=True)]
     if args.json:
         print(json.dumps([{"image": image, "answers": best} for image, best in rows], default=vars))
@@ -107,4 +112,4 @@ def predict() -> None:
         width = max(len(printable(each.answer)) for each in best)
         for each in best:
             line = f"  {printable(each.answer):{width}}  {each.probability:6.1%}"
-            print(f"{line}  {bar(each.probability)}".rstrip())
+            print(f"{line}  {share_bar(each.probability)}".rstrip())

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from cliplab.course.grading import Grade, Limits
-from cliplab.course.handout import project_files
+from cliplab.course.handout import project_files, with_prerequisites
 from cliplab.data.tables import write_table
 from cliplab.files import atomic
 
@@ -81,5 +81,5 @@ def write_autograder(path: Path, labs: Collection[int], limits: Limits) -> None:
             entry = zipfile.ZipInfo(name)
             entry.external_attr = 0o100755 << 16  # an executable file
             archive.writestr(entry, script)
-        for name, content in project_files(open_labs=()).items():
+        for name, content in project_files(labs, solved=with_prerequisites(labs)).items():
             archive.writestr(f"project/{name}", content)

@@ -16,8 +16,10 @@ from typing import Any
 import psutil
 
 from cliplab.console import progress
-from cliplab.course.checks import Outcome, attempt, difference, forbidden_call, recorded
+from cliplab.course.attempts import Outcome, attempt, difference
+from cliplab.course.checks import recorded
 from cliplab.course.exercises import Exercise
+from cliplab.course.handout import Files, code_files, with_prerequisites
 from cliplab.course.submissions import Submission
 from cliplab.course.worker import run_job
 from cliplab.errors import InputError
@@ -26,6 +28,7 @@ from cliplab.files import read_text
 # Importing PyTorch is most of a submission's time. On Linux, one clean process does it for all.
 PROCESSES: Any = multiprocessing.get_context("forkserver" if sys.platform == "linux" else "spawn")
 PROCESSES.set_forkserver_preload(["torch", "numpy.random"])
+LOAD_SECONDS = 15  # so that a file which never loads leaves time for the others
 
 
 @dataclass(frozen=True)
@@ -57,13 +60,16 @@ def grade_class(
     """A grade for each submission. All get the same inputs, drawn afresh."""
     seed = 1 + secrets.randbelow(2**31)
     expected = {e.name: solution_outcome(e, seed) for e in exercises}
+    given = code_files(with_prerequisites({exercise.lab for exercise in exercises}))
+    for file in {exercise.file for exercise in exercises}:
+        del given[file]  # the solution must not stand in for a file that a student left out
 
     def grade(submission: Submission) -> Grade:
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:
             folder = Path(name)
             present = [e.name for e in exercises if e.file in submission.sources]
-            job = {"seed": seed, "exercises": present, "sources": submission.sources}
-            (folder / "job.json").write_text(json.dumps(job), encoding="utf-8")
+            job = {"seed": seed, "exercises": present, "load_seconds": LOAD_SECONDS}
+            write_project(folder, given, submission, job)
             ending = run_worker(folder, limits) if present else ""
             marks = [mark(e, submission, folder, expected[e.name], ending) for e in exercises]
         return Grade(submission.student, marks)
@@ -79,6 +85,15 @@ def grade_class(
     finally:
         pool.shutdown(cancel_futures=True)
     return grades
+
+
+def write_project(folder: Path, given: Files, submission: Submission, job: dict[str, Any]) -> None:
+    """Write the temporary project that the worker runs in: the student's files, and the job."""
+    own = {file: source.encode() for file, source in submission.sources.items()}
+    description = json.dumps(job | {"files": list(own)}).encode()
+    for name, content in (given | own | {"job.json": description}).items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
 
 
 def solution_outcome(exercise: Exercise, seed: int) -> Outcome:
@@ -126,7 +141,6 @@ def mark(
     try:
         report = json.loads((folder / f"{exercise.name}.json").read_text(encoding="utf-8"))
         fault = difference(Outcome(**report["outcome"]), expected)
-        fault = fault or forbidden_call(exercise, submission.sources[exercise.file])
     except (OSError, ValueError, KeyError, TypeError, RuntimeError):
         return Mark(exercise, 0, ending)
     if not fault:

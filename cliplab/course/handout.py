@@ -1,68 +1,149 @@
-"""The students' project: this one, with the answers taken out."""
+"""The students' project: this one, without the unreleased labs and without the open answers."""
 
 import json
+import posixpath
+import re
 from collections.abc import Collection
 from pathlib import Path
 
-from cliplab import ROOT
-from cliplab.course.exercises import LABS, PACKAGE, REGION, graded, stub, with_answer
-from cliplab.files import check_new_folder
+from cliplab.course.exercises import graded
+from cliplab.course.regions import REGION, stub, todo_line, with_answer
+from cliplab.errors import InputError
+from cliplab.files import check_new_folder, read_text
+from cliplab.labs import require_present
+from cliplab.project import BUNDLED, LABS, PACKAGE, ROOT
 
-ROOT_FILES = (
-    *("model.py", "tokenizer.py", "clip_loader.py", "classify.py", "eval_cifar100.py", "test.py"),
-    *("bpe_simple_vocab_16e6.txt.gz", "pyproject.toml", "LICENSE", "tools/wheel_hook.py"),
-)
-# Named by kind, so that an editor's backup or compiled code cannot carry an answer along.
-MATERIAL = ("docs/*.md", "docs/images/*.*", "notebooks/lab*.ipynb", "photos/*.jpg")
-PACKAGE_FILES = ("__init__.py", "__main__.py", "console.py", "errors.py", "files.py")
-PACKAGE_KINDS = (".py", ".toml", ".json", ".html", ".md")
+Files = dict[str, bytes]  # the content of each file, by its path in the project
+
+# Files are chosen by name and kind, so that an editor's backup cannot carry an answer along.
+GIVEN_CODE = ("tokenizer.py", "bpe_simple_vocab_16e6.txt.gz", "clip_loader.py", "course.toml")
+EVERY_HANDOUT = ("classify.py", "test.py", "pyproject.toml", "LICENSE", "photos/*.jpg")
+CHECK_FILES = ("exercises.toml", "trials.py", "recorded.json")
+PACKAGE_SUFFIXES = (".py", ".html", ".md")
 GITIGNORE = "__pycache__/\n.ipynb_checkpoints/\n.venv/\nruns/\nuv.lock\n*.safetensors\n"
+LINK = re.compile(r"(?<!!)\[(?P<text>[^][]*)\]\((?!https?:|#)(?P<target>[^)#]+)[^)]*\)")
 
 
-def project_files(open_labs: Collection[int]) -> dict[str, bytes]:
-    """The content of each file, by its path. Labs that are not open keep their solutions."""
-    paths = [ROOT / name for name in ROOT_FILES]
-    paths += [path for pattern in MATERIAL for path in ROOT.glob(pattern)]
-    files = {path.relative_to(ROOT).as_posix(): path.read_bytes() for path in paths}
+def write_handout(folder: Path, labs: Collection[int], solved: Collection[int] = ()) -> None:
+    """Write the project into a new or empty folder."""
+    files = project_files(labs, solved)
+    check_new_folder(folder)
+    for name, content in files.items():
+        path = folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if not path.exists():  # a hidden file, such as .gitignore, may be there
+            path.write_bytes(content)
 
-    paths = [PACKAGE / name for name in PACKAGE_FILES]
-    for subpackage in PACKAGE.glob("*/__init__.py"):
-        paths += [path for path in subpackage.parent.iterdir() if path.suffix in PACKAGE_KINDS]
-    files |= {f"cliplab/{p.relative_to(PACKAGE).as_posix()}": p.read_bytes() for p in paths}
-    for module in (name[:-3] for name in ROOT_FILES[:5]):
-        files[f"cliplab/{module}.pyi"] = f"from {module} import *  # noqa: F403\n".encode()
 
-    for exercise in graded(open_labs):
+def project_files(labs: Collection[int], solved: Collection[int]) -> Files:
+    """A whole project with the labs of both lists. Only those in `solved` have their answers."""
+    present = sorted({*labs, *solved})
+    check_release(present, solved)
+    files = read_files(*EVERY_HANDOUT) | code_files(present) | package_files()
+    files |= manual_files()
+    for number in present:
+        files |= lesson_files(number, is_solved=number in solved)
+    for exercise in graded(set(present) - set(solved)):
         source = files[exercise.file].decode().replace("\r\n", "\n")
         files[exercise.file] = with_answer(source, exercise.name, stub(exercise.name)).encode()
-    for name in [name for name in files if name.endswith(".ipynb")]:
-        is_open = any(name.startswith(f"notebooks/lab{lab}_") for lab in open_labs)
-        files[name] = strip_notebook(files[name], is_open)
 
-    listing = ", ".join(f"{lab} ({LABS[lab]})" for lab in sorted(open_labs))
-    readme = files["cliplab/course/student_readme.md"]
-    files["README.md"] = readme.replace(b"{labs}", listing.encode())
+    files["README.md"] = student_readme(present, solved).encode()
     files[".gitignore"] = GITIGNORE.encode()
-    return files
+    if present == [1]:  # the build would fail on a labs folder that does not exist
+        files["pyproject.toml"] = re.sub(rb'(?m)^"labs" = .*\n', b"", files["pyproject.toml"])
+    pages = [name for name in files if name.endswith(".md") and name.startswith("docs/")]
+    return files | {name: without_dead_links(name, files) for name in pages}
 
 
-def strip_notebook(content: bytes, is_open: bool) -> bytes:
-    """The notebook without its outputs and, in an open lab, without its answers."""
+def check_release(present: Collection[int], solved: Collection[int]) -> None:
+    """Refuse a handout in which a lab's commands could never run."""
+    for number in present:
+        require_present(number)
+        if missing := [need for need in LABS[number].needs if need not in present]:
+            listed = ",".join(map(str, missing))
+            raise InputError(
+                f"Lab {number} needs {' and '.join(str(LABS[need]) for need in missing)}. "
+                f"Add {listed} to --labs, or to --solved if students are to get the answers."
+            )
+    for exercise in graded(solved):
+        if todo_line(read_text(exercise.path), exercise.name):
+            raise InputError(
+                f"Lab {exercise.lab} is not solved in {ROOT}. Use a copy with the solutions."
+            )
+
+
+def with_prerequisites(labs: Collection[int]) -> list[int]:
+    """These labs, and all that they need."""
+    needed = {need for number in labs for need in with_prerequisites(LABS[number].needs)}
+    return sorted({*labs, *needed})
+
+
+def read_files(*patterns: str) -> Files:
+    paths = [path for pattern in patterns for path in sorted(ROOT.glob(pattern))]
+    return {path.relative_to(ROOT).as_posix(): path.read_bytes() for path in paths}
+
+
+def code_files(labs: Collection[int]) -> Files:
+    """What checking these labs takes: their files, their checks, and the given code."""
+    own = [file for number in labs for file in LABS[number].files]
+    checks = [f"checks/lab{number}/{name}" for number in labs for name in CHECK_FILES]
+    return read_files(*GIVEN_CODE, *own, *checks)
+
+
+def package_files() -> Files:
+    """The toolkit, which holds no answers."""
+    folders = [PACKAGE, *(marker.parent for marker in PACKAGE.glob("*/__init__.py"))]
+    paths = [path for folder in folders if folder != BUNDLED for path in folder.glob("[!.]*")]
+    return {
+        f"cliplab/{path.relative_to(PACKAGE).as_posix()}": path.read_bytes()
+        for path in paths
+        if path.suffix in PACKAGE_SUFFIXES
+    }
+
+
+def manual_files() -> Files:
+    """The pages that belong to no lab."""
+    pages = read_files("docs/*.md")
+    return {name: page for name, page in pages.items() if not re.match(r"docs/lab\d", name)}
+
+
+def lesson_files(number: int, is_solved: bool) -> Files:
+    """A lab's page, the pictures that it shows, and its notebook."""
+    files = read_files(f"docs/lab{number}.md")
+    pictures = re.findall(r"\]\((images/[^)]+)\)", files[f"docs/lab{number}.md"].decode())
+    files |= read_files(*(f"docs/{picture}" for picture in pictures))
+    notebooks = read_files(f"notebooks/lab{number}_*.ipynb")
+    return files | {name: strip_notebook(each, is_solved) for name, each in notebooks.items()}
+
+
+def strip_notebook(content: bytes, is_solved: bool) -> bytes:
+    """The notebook without its outputs and, unless the lab is solved, without its answers."""
     notebook = json.loads(content)
     for cell in notebook["cells"]:
         if cell["cell_type"] == "code":
             source = "".join(cell["source"])
-            for region in REGION.finditer(source) if is_open else ():
+            for region in () if is_solved else REGION.finditer(source):
                 source = with_answer(source, region["name"], stub(region["name"]))
             cell.update(source=source.splitlines(keepends=True), outputs=[], execution_count=None)
     return json.dumps(notebook, indent=1).encode()
 
 
-def write_handout(folder: Path, open_labs: Collection[int]) -> None:
-    """Write the project into a new or empty folder."""
-    check_new_folder(folder)
-    for name, content in project_files(open_labs).items():
-        path = folder / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if not path.exists():  # a hidden file, such as .gitignore, may be there
-            path.write_bytes(content)
+def without_dead_links(name: str, files: Files) -> bytes:
+    """The page, with plain text in place of each link to a file that the handout lacks."""
+
+    def keep_if_alive(link: re.Match[str]) -> str:
+        target = posixpath.normpath(posixpath.join(posixpath.dirname(name), link["target"]))
+        return link[0] if target in files else link["text"]
+
+    return LINK.sub(keep_if_alive, files[name].decode()).encode()
+
+
+def student_readme(present: Collection[int], solved: Collection[int]) -> str:
+    rows = []
+    for lab in (LABS[number] for number in present):
+        work = ", ".join(f"`{file}`" for file in lab.files)
+        work = "None: it comes solved" if lab.number in solved else work
+        rows.append(f"| {lab.number} | [{lab.title}](docs/lab{lab.number}.md) | {work} |")
+    first = min(set(present) - set(solved), default=min(present))
+    template = read_text(Path(__file__).with_name("student_readme.md"))
+    return template.format(first=first, rows="\n".join(rows))

@@ -92,7 +92,7 @@ def choose(names: list[str], file: str) -> str:
     matches = [
         n for n, p in parts.items() if p[-1].lower() == wanted and all(map(is_students_own, p))
     ]
-    # In a whole project, cliplab/commands/probe.py is not cliplab/evaluate/probe.py.
+    # A whole project may have other files of that name, such as cliplab/model.py.
     matches = [name for name in matches if "/".join(parts[name]).lower().endswith(file)] or matches
     matches.sort(key=lambda name: len(parts[name]))
     if not matches:

@@ -2,33 +2,40 @@
 
 import json
 import os
+import sys
 from dataclasses import asdict
 from pathlib import Path
 
-import torch
 
-from cliplab.course import checks
-from cliplab.course.exercises import EXERCISES
-
-
-def run_job(folder: Path) -> None:
-    """Read job.json, and write a file for each exercise as soon as it is done."""
-    os.chdir(folder)
+def run_job(project: Path) -> None:
+    """Read job.json in the student's project, and write a report as each exercise is done."""
+    os.chdir(project)
     for stream in (0, 1, 2):  # what a submission prints must not mix with the grades
         os.dup2(os.open(os.devnull, os.O_RDWR), stream)
+    os.environ["PYTHONBREAKPOINT"] = "0"  # a forgotten breakpoint() costs no points
+    job = json.loads((project / "job.json").read_text(encoding="utf-8"))
+
+    # The imports come after this line, so that they find the student's project.
+    sys.path.insert(0, str(project))
+    import torch
+
+    from cliplab.course import attempts
+    from cliplab.course.checks import check
+    from cliplab.course.exercises import EXERCISES
+
     torch.set_num_threads(1)
-    job = json.loads((folder / "job.json").read_text(encoding="utf-8"))
-    checks.LOAD_SECONDS = 15  # so that a file which never loads leaves time for the others
-    stuck: dict[str, checks.Outcome] = {}
+    attempts.LOAD_SECONDS = job["load_seconds"]
+    sources = {file: (project / file).read_text(encoding="utf-8") for file in job["files"]}
+    never_loads: dict[str, attempts.Outcome] = {}
     for exercise in (EXERCISES[name] for name in job["exercises"]):
-        source = job["sources"][exercise.file]
-        outcome = stuck.get(exercise.file) or checks.attempt(exercise, source, job["seed"])
-        if f"after {checks.LOAD_SECONDS} s" in outcome.error:
-            stuck[exercise.file] = outcome
+        outcome = never_loads.get(exercise.file)
+        outcome = outcome or attempts.attempt(exercise, sources[exercise.file], job["seed"])
+        if f"after {attempts.LOAD_SECONDS} s" in outcome.error:
+            never_loads[exercise.file] = outcome
         # The student's own check words the feedback. It has no say in the points.
         feedback = outcome.error
         if not feedback.startswith("TimeoutError"):
-            result = checks.check(exercise, job["sources"])
+            result = check(exercise, sources)
             feedback = result.message and f"{result.status}: {result.message}"
         report = json.dumps({"outcome": asdict(outcome), "feedback": feedback})
-        (folder / f"{exercise.name}.json").write_text(report, encoding="utf-8")
+        (project / f"{exercise.name}.json").write_text(report, encoding="utf-8")

@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import xxhash
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
-from torch import Tensor
+from torch import Tensor, nn
 
 from cliplab.errors import InputError
 from cliplab.files import atomic
@@ -110,3 +111,25 @@ def read_state_dict(path: Path) -> Weights:
     if not isinstance(weights, dict) or not all(isinstance(x, Tensor) for x in weights.values()):
         raise InputError(f"{path} is not a state dict. Save only the model's state_dict().")
     return weights
+
+
+def weights_digest(network: nn.Module) -> str:
+    """A digest of the weights' values. Checkpoints hold it, so it must never change."""
+    digest = xxhash.xxh3_128()
+    for _name, tensor in sorted(network.state_dict().items()):
+        digest.update(tensor.float().cpu().contiguous().numpy().reshape(-1).data)
+    return digest.hexdigest()
+
+
+def read_head(
+    path: str | Path, format: str, digest_key: str, backbone: nn.Module
+) -> tuple[Weights, dict[str, Any]]:
+    """The weights and metadata of a small network that was trained on the backbone's features.
+
+    Another backbone's features would give nonsense, so it is refused.
+    """
+    path = checkpoint_in(Path(path))
+    metadata = read_metadata(path, format)
+    if metadata[digest_key] != weights_digest(backbone):
+        raise InputError(f"{path} was trained on other weights. Pass --model={metadata['model']}.")
+    return read_weights(path), metadata

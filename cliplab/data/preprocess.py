@@ -22,9 +22,17 @@ class Preprocess:
     """An image -> [3, size, size]: scaled, cropped to its centre and normalised."""
 
     size: int
+    mean: Sequence[float] = MEAN
+    std: Sequence[float] = STD
 
     def __call__(self, image: ImageSource) -> Tensor:
-        return normalize(self.pixels(image))
+        return self.normalize(self.pixels(image))
+
+    def normalize(self, pixels: Tensor) -> Tensor:
+        """Values from 0 to 255 -> the network's input. [..., 3, H, W]."""
+        device = pixels.device
+        mean, std = (torch.tensor(x, device=device).view(3, 1, 1) for x in (self.mean, self.std))
+        return pixels.float().div(255).sub_(mean).div_(std)
 
     def pixels(self, image: ImageSource, reduced: bool = False) -> Tensor:
         """Bytes from 0 to 255. With `reduced`, a large JPEG is decoded at a smaller size."""
@@ -45,9 +53,3 @@ def centre_square(image: Image.Image, size: int) -> Image.Image:
     x, y = image.width / width, image.height / height
     box = (left * x, top * y, (left + size) * x, (top + size) * y)
     return image.resize((size, size), Image.Resampling.BICUBIC, box)
-
-
-def normalize(pixels: Tensor, mean: Sequence[float] = MEAN, std: Sequence[float] = STD) -> Tensor:
-    """Bytes -> floats with mean 0 and spread 1 on typical photos. [..., 3, H, W]."""
-    centre, spread = (torch.tensor(x, device=pixels.device).view(3, 1, 1) for x in (mean, std))
-    return pixels.float().div_(255).sub_(centre).div_(spread)

@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 
@@ -10,57 +10,44 @@ import torch
 from torch import Tensor
 
 from cliplab.data.images import ImageSource
-from cliplab.data.preprocess import Preprocess, normalize
 from cliplab.embed import shortcuts
+from cliplab.embed.shortcuts import Tower
 from cliplab.errors import InputError
+from cliplab.loaded_model import LoadedModel, TokenIds
 from cliplab.model import CLIP, VisionTransformer
+from cliplab.towers.copies import copy_sharing_weights, with_layers
 
-Tower = Callable[[Tensor], Tensor]
-# The indexes of some inputs with their features, or of one input with its fault.
+# The indexes of some inputs with their features, or the index of one input with its fault.
 Batch = tuple[list[int], Tensor | InputError]
 
 BATCH_TOKENS = 400  # enough for fast matrix products, and still within a core's cache
 GPU_BATCH = 128
-WORTH_A_SHORTCUT = 48  # inputs; with fewer, checking a shortcut costs more than it saves
+MIN_IMAGES_TO_PRUNE = 48  # with fewer, checking the shortcut costs more than it saves
 
 
-def evaluating(model: CLIP) -> CLIP:
-    """The model, or a twin of it if any part is in training mode."""
-    return shortcuts.twin(model) if any(part.training for part in model.modules()) else model
+def in_evaluation_mode(model: CLIP) -> CLIP:
+    """The model itself, or a weight-sharing copy if any of its layers is in training mode."""
+    is_training = any(layer.training for layer in model.modules())
+    return copy_sharing_weights(model) if is_training else model
 
 
-def agrees(shortcut: Callable[[], Tower], plain: Tower, sample: Tensor) -> Tower | None:
-    """The shortcut, if it gives the plain tower's features for the sample."""
-    with torch.inference_mode():
-        expected = plain(sample)
-        try:
-            tower = shortcut()
-            error = (tower(sample) - expected).norm() / expected.norm()
-        except Exception:  # an edited model may not fit the wrappers at all
-            return None
-    return tower if error < (1e-4 if expected.dtype == torch.float32 else 1e-2) else None
-
-
-def exact_image_tower(model: CLIP, count: int) -> Tower:
+def exact_image_tower(model: LoadedModel, count: int) -> Tower:
     """The quickest way to get the model's own features for `count` images."""
-    plain = evaluating(model).encode_image
-    if count < WORTH_A_SHORTCUT or not isinstance(model.visual, VisionTransformer):
-        return plain
-    size = model.visual.input_resolution
-    sample = torch.randn(1, 3, size, size, generator=torch.Generator().manual_seed(0))
-    sample = sample.to(model.logit_scale.device)
-    return agrees(lambda: shortcuts.class_token_only(model).encode_image, plain, sample) or plain
+    network = in_evaluation_mode(model.network)
+    if count >= MIN_IMAGES_TO_PRUNE:
+        network = with_layers(network, {network.visual: shortcuts.pruned_if_valid(network.visual)})
+    return network.encode_image
 
 
 def image_batches(
-    model: CLIP, tower: Tower, images: Sequence[ImageSource], reduced: bool
+    model: LoadedModel, tower: Tower, images: Sequence[ImageSource], reduced: bool
 ) -> Iterator[Batch]:
     """The images' features. With `reduced`, large JPEGs are decoded at a smaller size.
 
     Each core decodes and encodes batches of its own. No core waits for another,
     which beats splitting every matrix product between them.
     """
-    size, device = model.visual.input_resolution, model.logit_scale.device
+    preprocess, device = model.preprocess, model.device
     one_at_a_time = nullcontext() if device.type == "cpu" else threading.Lock()
 
     def encode(rows: range) -> list[Batch]:
@@ -68,13 +55,14 @@ def image_batches(
         results: list[Batch] = []
         for row in rows:
             try:
-                pixels[row] = Preprocess(size).pixels(images[row], reduced)
+                pixels[row] = preprocess.pixels(images[row], reduced)
             except InputError as error:
                 results.append(([row], error.with_traceback(None)))
         if pixels:
             batch = torch.stack(list(pixels.values()))
             with one_at_a_time, torch.inference_mode():
-                results.append((list(pixels), tower(normalize(batch.to(device))).float().cpu()))
+                features = tower(preprocess.normalize(batch.to(device)))
+                results.append((list(pixels), features.float().cpu()))
         return results
 
     cores = torch.get_num_threads()
@@ -83,7 +71,7 @@ def image_batches(
         yield from encode(everything)
         return
     # Equal shares, so that all cores finish together.
-    rounds = math.ceil(len(images) / (cores * images_per_batch(model)))
+    rounds = math.ceil(len(images) / (cores * images_per_batch(model.network)))
     count = min(len(images), rounds * cores)
     jobs = [
         everything[len(images) * i // count : len(images) * (i + 1) // count] for i in range(count)
@@ -105,24 +93,22 @@ def images_per_batch(model: CLIP) -> int:
     return 2
 
 
-def text_batches(model: CLIP, texts: Sequence[tuple[int, ...]]) -> Iterator[Batch]:
-    """The features of texts, given as token ids from start to end-of-text."""
-    device = model.logit_scale.device
-    plain = evaluating(model).encode_text
-    by_length = sorted(range(len(texts)), key=lambda i: len(texts[i]))
+def text_batches(model: LoadedModel, texts: Sequence[TokenIds]) -> Iterator[Batch]:
+    """The texts' features."""
+    network, on_cpu = in_evaluation_mode(model.network), model.device.type == "cpu"
+
+    def padded(rows: Sequence[int]) -> Tensor:
+        return model.tokenizer.pad([texts[row] for row in rows]).to(model.device)
+
+    by_length = sorted(range(len(texts)), key=lambda row: len(texts[row]))
     shortcut = None
-    if len(texts) >= WORTH_A_SHORTCUT and device.type == "cpu":
-        sample = padded([texts[by_length[0]], texts[by_length[len(texts) // 2]]], model)
-        shortcut = agrees(lambda: shortcuts.shared_prefixes(model).encode_text, plain, sample)
-    step = 64 if device.type == "cpu" else 4 * GPU_BATCH
+    if len(texts) > 1:  # checking the shortcut takes as long as one text without it
+        method = shortcuts.encode_sharing_prefixes if on_cpu else shortcuts.encode_without_padding
+        sample = padded([by_length[0], by_length[len(texts) // 2]])
+        shortcut = shortcuts.text_shortcut_if_valid(method, network, sample)
+    step = 16 if on_cpu else 4 * GPU_BATCH
     groups = [by_length[start : start + step] for start in range(0, len(texts), step)]
-    for rows in shortcuts.packs(texts) if shortcut else groups:
+    for rows in shortcuts.packs(texts) if shortcut and on_cpu else groups:
         with torch.inference_mode():
-            features = (shortcut or plain)(padded([texts[i] for i in rows], model)).float().cpu()
+            features = (shortcut or network.encode_text)(padded(rows)).float().cpu()
         yield rows, features
-
-
-def padded(texts: Sequence[tuple[int, ...]], model: CLIP) -> Tensor:
-    """Token ids as the model takes them. [texts, context_length]."""
-    rows = [[*text, *[0] * (model.context_length - len(text))] for text in texts]
-    return torch.tensor(rows, device=model.logit_scale.device)

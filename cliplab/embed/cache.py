@@ -53,7 +53,7 @@ class Cache:
         if not (self.readable and os.path.exists(self.path)):
             return
         stale = []
-        with self.guard(), self.connect() as database:
+        with self.tolerate_failure(), self.connect() as database:
             for start in range(0, len(keys), KEYS_PER_QUERY):
                 some = keys[start : start + KEYS_PER_QUERY]
                 query = f"SELECT key, day, value FROM entries WHERE key IN ({'?,' * len(some)}NULL)"
@@ -69,7 +69,7 @@ class Cache:
         if not (self.writable and entries):
             return
         rows = [(key, self.today, value) for key, value in entries.items()]
-        with self.guard(), self.connect() as database:
+        with self.tolerate_failure(), self.connect() as database:
             database.executemany("INSERT OR REPLACE INTO entries VALUES (?, ?, ?)", rows)
             while size_in_use(database) > self.limit:
                 oldest = "SELECT rowid FROM entries ORDER BY day, rowid LIMIT 100"
@@ -79,7 +79,7 @@ class Cache:
     def clear(self) -> None:
         """Drop every entry, and give the space back."""
         if self.path.exists():
-            with self.guard(), self.connect() as database:
+            with self.tolerate_failure(), self.connect() as database:
                 database.execute("DELETE FROM entries")
 
     @contextmanager
@@ -96,8 +96,8 @@ class Cache:
             database.close()
 
     @contextmanager
-    def guard(self) -> Iterator[None]:
-        """Turn a failure of the cache into a remark."""
+    def tolerate_failure(self) -> Iterator[None]:
+        """If the cache fails within the block, say so once and go on without it."""
         try:
             yield
         except (sqlite3.OperationalError, OSError) as error:  # full, read-only or locked

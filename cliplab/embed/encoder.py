@@ -7,22 +7,22 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import PIL
 import torch
 import xxhash
 from torch import Tensor
 
-from cliplab import tokenizer
-from cliplab.console import note, progress
+from cliplab.console import note, note_once, progress
 from cliplab.data.datasets import Dataset
 from cliplab.data.images import ImageSource
 from cliplab.data.pairs import Pairs
-from cliplab.embed.batches import Batch, Tower, exact_image_tower, image_batches, text_batches
+from cliplab.embed.batches import Batch, exact_image_tower, image_batches, text_batches
 from cliplab.embed.cache import Cache
 from cliplab.embed.fast import check_supported, fast_image_tower
-from cliplab.embed.fingerprint import tower_fingerprint
+from cliplab.embed.fingerprint import Undescribable, tower_fingerprint
 from cliplab.embed.identity import content_digests
+from cliplab.embed.shortcuts import Tower
 from cliplab.errors import InputError
+from cliplab.loaded_model import LoadedModel
 from cliplab.model import CLIP
 
 SAVE_SECONDS = 2  # the most work that a kill can lose
@@ -43,10 +43,11 @@ class Encoder:
     `fast` trades a little accuracy on images for speed. Texts are always exact.
     """
 
-    def __init__(self, model: CLIP, fast: bool = False, cache: bool = True):
+    def __init__(self, model: CLIP | LoadedModel, fast: bool = False, cache: bool = True):
+        self.loaded = model if isinstance(model, LoadedModel) else LoadedModel.of(model)
+        self.model = self.loaded.network
         if fast:
-            check_supported(model)
-        self.model = model
+            check_supported(self.loaded)
         self.fast = fast
         self.cache = Cache(enabled=cache)
         self._engine: tuple[bytes | None, Tower] | None = None
@@ -54,7 +55,7 @@ class Encoder:
     @property
     def scale(self) -> float:
         """The factor that the model learned for its cosines: about 100 for OpenAI's."""
-        return self.model.logit_scale.detach().exp().item()
+        return self.loaded.scoring.scale
 
     def images(self, images: Sequence[ImageSource]) -> Tensor:
         """[images, embed_dim]. An image that cannot be read is an error."""
@@ -81,11 +82,13 @@ class Encoder:
 
     def texts(self, texts: Sequence[str], truncate: bool = False) -> Tensor:
         """[texts, embed_dim]. A text that is too long is an error, or is cut with `truncate`."""
-        ids = token_ids([texts] if isinstance(texts, str) else texts, self.model, truncate)
+        ids = self.loaded.tokenizer.token_ids(
+            [texts] if isinstance(texts, str) else texts, truncate
+        )
         return self._features(
-            tower_fingerprint(self.model, "text", text_batches),
+            self._fingerprint("text"),
             [np.array(row, dtype="<i4").tobytes() for row in ids],
-            lambda rows: text_batches(self.model, [ids[i] for i in rows]),
+            lambda rows: text_batches(self.loaded, [ids[i] for i in rows]),
             "text",
         ).features
 
@@ -98,16 +101,24 @@ class Encoder:
             if self.fast and self._engine and self._engine[0] == fingerprint:
                 tower = self._engine[1]  # opening it again would take half a second
             else:
-                tower = make_tower(self.model, len(rows))
+                tower = make_tower(self.loaded, len(rows))
                 self._engine = (fingerprint, tower) if self.fast and fingerprint else None
-            return image_batches(self.model, tower, [images[i] for i in rows], reduced=self.fast)
+            return image_batches(self.loaded, tower, [images[i] for i in rows], reduced=self.fast)
 
-        recipe = (make_tower, image_batches, PIL.__version__)
-        fingerprint = tower_fingerprint(self.model, "image", recipe)
+        fingerprint = self._fingerprint("image", "fast" if self.fast else "exact")
         contents = content_digests(images, self.cache)
         names = [image if isinstance(image, str | Path) else "An image" for image in images]
         name = names.__getitem__ if skip else None
         return self._features(fingerprint, contents, compute, "image", name)
+
+    def _fingerprint(self, tower: str, engine: str = "exact") -> bytes | None:
+        """The cache's key for the tower as it is now, or None if nothing may be stored for it."""
+        try:
+            return tower_fingerprint(self.loaded, tower, engine)
+        except Undescribable as obstacle:
+            if self.cache.writable:
+                note_once(f"This model's {tower} features are not cached, as it has {obstacle}.")
+            return None
 
     def _features(
         self,
@@ -130,7 +141,7 @@ class Encoder:
         for row, key in enumerate(keys):
             rows_of.setdefault(key, []).append(row)
 
-        features = np.empty((len(keys), self.model.text_projection.shape[1]), dtype="<f4")
+        features = np.empty((len(keys), self.loaded.embed_dim), dtype="<f4")
         for key, value in cache.get(list(rows_of)):
             features[rows_of.pop(key)] = np.frombuffer(value, dtype="<f4")
 
@@ -138,7 +149,7 @@ class Encoder:
         faults: dict[int, str] = {}
         unsaved: dict[bytes, bytes] = {}
         saved_at = time.monotonic()
-        exact = torch.autocast(self.model.logit_scale.device.type, enabled=False)
+        exact = torch.autocast(self.loaded.device.type, enabled=False)
         with exact, progress(f"Encoding {unit}s", len(missing), unit) as bar:
             try:
                 for done, result in compute([rows[0] for rows in missing]) if missing else ():
@@ -165,22 +176,6 @@ class Encoder:
         rows = [row for row in range(len(keys)) if row not in faults]
         kept = features[rows] if faults else features
         return Readable(rows, torch.from_numpy(kept), [faults[row] for row in sorted(faults)])
-
-
-def token_ids(texts: Sequence[str], model: CLIP, truncate: bool) -> list[tuple[int, ...]]:
-    """Each text's ids from start to end-of-text, without padding."""
-    room = model.context_length - 2
-    rows, cut = [], 0
-    for text in texts:
-        ids = tokenizer.encode(text)
-        if len(ids) > room and not truncate:
-            shown = text if len(text) < 200 else f"{text[:200]}..."
-            raise InputError(f'"{shown}" has {len(ids)} tokens, and {room} fit. Shorten it.')
-        cut += len(ids) > room
-        rows.append((tokenizer.START_OF_TEXT, *ids[:room], tokenizer.END_OF_TEXT))
-    if cut:
-        note(f"{cut:,} of {len(texts):,} texts had over {room} tokens, and were cut.")
-    return rows
 
 
 def check_features(features: Tensor, shape: tuple[int, int], unit: str) -> None:

@@ -1,105 +1,150 @@
-"""Digests of everything that a feature depends on, so that no cache hides an edit.
+"""The cache's key for a tower: a digest of everything that its features depend on.
 
-Code is read from the running functions, not from their files. An edited file
-that a notebook has not loaded again therefore cannot claim the old results, and
-a change to a comment costs nothing.
+`describe` spells out the few kinds of value that it knows completely, and refuses every
+other kind. A model that holds any other value gets no key, and nothing is stored for it.
+
+Code is read from the running functions, not from their files. So a file that a notebook
+has not loaded again cannot claim new results, and an edited comment costs nothing.
 """
 
+import builtins
+import dis
 import sys
-from collections.abc import Iterable, Iterator
-from types import CodeType, FunctionType, MethodType, ModuleType
+from collections.abc import Iterator
+from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 
+import numpy
+import PIL
 import torch
 import xxhash
 from torch import Tensor, nn
 
-from cliplab.model import CLIP
+from cliplab.embed.shortcuts import has_hooks
+from cliplab.loaded_model import LoadedModel
+from cliplab.project import PACKAGE
 
-# Known by name and version alone. All other code is followed.
-LIBRARIES = sys.stdlib_module_names | {"torch", "numpy", "PIL", "pillow_heif", "tqdm"}
+# Their functions depend on their arguments alone, so a name and a version describe them.
+LIBRARIES = {"torch", "numpy", "math", "collections", "itertools", "functools", "builtins"}
+IMPURE_BUILTINS = {"open", "input", "eval", "exec", "globals", "__import__"}
+PLAIN_TYPES = (type(None), type(...), bool, int, float, str, bytes, torch.dtype, torch.device)
+
+# The toolkit's own code is described by its source.
+TOOLKIT_FILES = (
+    "loaded_model.py",
+    "data/images.py",
+    "data/preprocess.py",
+    "embed/*.py",
+    "towers/*.py",
+)
+TOOLKIT_SOURCE = [
+    path.read_bytes() for name in TOOLKIT_FILES for path in sorted(PACKAGE.glob(name))
+]
+VERSIONS = [sys.implementation.cache_tag, *(str(each.__version__) for each in (torch, numpy, PIL))]
 
 
-def tower_fingerprint(model: CLIP, tower: str, *extras: object) -> bytes | None:
-    """A digest of the weights, settings and code of the "image" or the "text" tower.
+class Undescribable(Exception):
+    """The model holds something whose effect on the features is not known. It says what."""
 
-    None if a hook is attached: it may do anything, so its results must not be kept.
-    """
-    digest = xxhash.xxh3_128(f"{tower} {torch.__version__}".encode())
-    parts: list[object] = [type(model), model.logit_scale.device.type, *extras]
-    parts.append(torch.get_float32_matmul_precision())
-    for name, module in model.named_modules():
-        if name and name.startswith("visual") != (tower == "image"):
-            continue
-        if module._forward_hooks or module._forward_pre_hooks:
-            return None
-        settings = {k: v for k, v in vars(module).items() if k[0] != "_" and k != "training"}
-        parts += [name, type(module), settings, module._parameters, module._buffers]
+
+def tower_fingerprint(model: LoadedModel, tower: str, engine: str = "exact") -> bytes:
+    """A digest of the weights, the attributes and the code of the "image" or the "text" tower."""
+    if has_hooks(model.network):
+        raise Undescribable("a hook")
+    precision = (model.device.type, torch.get_float32_matmul_precision())
+    parts: list[object] = [tower, engine, VERSIONS, TOOLKIT_SOURCE, precision]
+    parts.append(repr(model.preprocess if tower == "image" else model.tokenizer))
+    for name, layer in model.network.named_modules(remove_duplicate=False):
+        if not name or (name.split(".")[0] == "visual") == (tower == "image"):
+            # `training` plays no part, as features are computed in evaluation mode.
+            own = {k: v for k, v in vars(layer).items() if k not in ("_modules", "training")}
+            parts.append((name, type(layer), type(layer).forward, own))
+    digest = xxhash.xxh3_128()
     for piece in describe(parts, seen=set()):
         digest.update(piece.encode() if isinstance(piece, str) else piece)
     return digest.digest()
 
 
-def weights_digest(network: nn.Module) -> str:
-    """A digest of the numbers alone. Checkpoints hold it, so it must not change."""
-    digest = xxhash.xxh3_128()
-    for _name, tensor in sorted(network.state_dict().items()):
-        digest.update(tensor.float().cpu().contiguous().numpy().reshape(-1).data)
-    return digest.hexdigest()
-
-
-def describe(thing: object, seen: set[int]) -> Iterator[str | memoryview]:
-    """Text and bytes that change whenever the thing, or code that it calls, does."""
-    match thing:
-        case None | bool() | int() | float() | str() | bytes() | torch.dtype():
-            yield ascii(thing) + ","
-        case Tensor():
-            yield f"{thing.dtype}{list(thing.shape)}"
-            yield thing.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data
-        case dict():
-            yield from describe(list(thing.items()), seen)
-        case set() | frozenset():
-            yield ascii(sorted(map(ascii, thing)))
-        case list() | tuple():
-            yield f"{len(thing)}("
-            for item in thing:
+def describe(value: object, seen: set[object]) -> Iterator[str | memoryview]:
+    """Text and bytes that differ for any two values that could give different features."""
+    kind = type(value)
+    yield f"{kind.__name__}("
+    match value:
+        case bytes():
+            yield from (f"{len(value)}:", memoryview(value))
+        case _ if kind in PLAIN_TYPES:
+            yield ascii(value)
+        case Tensor() if kind in (Tensor, nn.Parameter) and not value.is_sparse:
+            yield f"{value.dtype}{list(value.shape)}"
+            yield value.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data
+        case list() | tuple() if is_library(kind.__module__):
+            for item in value:
                 yield from describe(item, seen)
-        case CodeType():
-            yield from describe((thing.co_code, thing.co_consts, thing.co_names), seen)
+        case dict() if is_library(kind.__module__):
+            yield from describe(list(value.items()), seen) if value else ()
+        case set() | frozenset():
+            yield from describe(sorted(value, key=ascii), seen) if value else ()
+        case slice():
+            yield from describe((value.start, value.stop, value.step), seen)
         case property():
-            yield from describe(thing.fget, seen)
-        case MethodType() | staticmethod() | classmethod():
-            yield from describe(thing.__func__, seen)
-        case FunctionType() | type():
-            yield thing.__qualname__
-            if id(thing) not in seen and not is_library(thing.__module__):
-                seen.add(id(thing))
-                yield from describe(ingredients(thing), seen)
+            yield from describe(value.fget, seen)
+        case staticmethod() | classmethod():
+            yield from describe(value.__func__, seen)
+        case ModuleType() if is_library(value.__name__):
+            yield value.__name__
+        case CodeType():
+            names = (value.co_names, value.co_varnames, value.co_argcount, value.co_flags)
+            yield from describe(
+                (value.co_code, value.co_exceptiontable, value.co_consts, names), seen
+            )
+        case FunctionType() | type() | BuiltinFunctionType():
+            yield f"{value.__module__}.{value.__qualname__}"
+            if value not in seen:
+                seen.add(value)
+                yield from describe(ingredients(value), seen)
         case _:
-            yield getattr(thing, "__name__", type(thing).__name__)
-            yield from describe(getattr(thing, "__wrapped__", None), seen)
+            raise Undescribable(f"a value of the type {kind.__name__}")
+    yield ")"
 
 
-def ingredients(thing: FunctionType | type) -> list[object]:
-    """A class's members, or a function's code with all that it refers to."""
-    if isinstance(thing, type):
-        # Python adds members of its own, such as __slotnames__, when a class is first copied.
-        members = [v for k, v in vars(thing).items() if not k.startswith("__") or callable(v)]
-        return [*thing.__bases__, *members]
-    names = sorted(set(names_in(thing.__code__)))
-    used = [thing.__globals__[name] for name in names if name in thing.__globals__]
-    for module in [x for x in used if isinstance(x, ModuleType) and not is_library(x.__name__)]:
-        used += [vars(module)[name] for name in names if name in vars(module)]
-    enclosed = [cell.cell_contents for cell in thing.__closure__ or ()]
-    return [thing.__code__, thing.__defaults__, thing.__kwdefaults__, *used, *enclosed]
+def ingredients(definition: FunctionType | type | BuiltinFunctionType) -> list[object]:
+    """What a class or a function is made of, as far as its name does not tell."""
+    module = str(definition.__module__)
+    is_toolkit = module.startswith("cliplab.") and not module.startswith("cliplab.bundled.")
+    if is_library(module) or is_toolkit:
+        # A class of the toolkit may inherit the student's code.
+        return list(getattr(definition, "__bases__", ())) if is_toolkit else []
+    if isinstance(definition, type):
+        members = {name: x for name, x in vars(definition).items() if is_own_member(name, x)}
+        return [definition.__bases__, members]
+    if not isinstance(definition, FunctionType):
+        raise Undescribable(f"the function {definition.__qualname__}")
+    enclosed = [cell.cell_contents for cell in definition.__closure__ or ()]
+    used = list(globals_used(definition.__code__, definition.__globals__))
+    defaults = (definition.__defaults__, definition.__kwdefaults__)
+    return [definition.__code__, defaults, vars(definition), enclosed, used]
 
 
-def names_in(code: CodeType) -> Iterable[str]:
-    """The global and attribute names in a function, and in those nested in it."""
-    yield from code.co_names
+def is_own_member(name: str, member: object) -> bool:
+    """False for what Python itself adds to a class, such as __dict__ and __annotate_func__."""
+    is_method = isinstance(member, FunctionType) and not name.startswith("__annotate")
+    return is_method or not name.startswith("__")
+
+
+def globals_used(code: CodeType, namespace: dict[str, object]) -> Iterator[object]:
+    """The global values that a function reads, and the functions nested in it."""
+    for instruction in dis.get_instructions(code):
+        name = instruction.argval
+        if instruction.opname == "IMPORT_NAME" and not is_library(name):
+            raise Undescribable(f"an import of {name}")
+        if instruction.opname == "LOAD_GLOBAL":
+            if name in namespace:
+                yield namespace[name]
+            elif name in IMPURE_BUILTINS or not hasattr(builtins, name):
+                raise Undescribable(f"a use of {name}")
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from names_in(constant)
+            yield from globals_used(constant, namespace)
 
 
-def is_library(module: str | None) -> bool:
-    return str(module).split(".")[0] in LIBRARIES
+def is_library(module: str) -> bool:
+    return module.split(".")[0] in LIBRARIES

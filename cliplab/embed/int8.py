@@ -10,6 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from cliplab.towers.copies import Network, with_layers
+
 LOWEST_ACTIVATION = -0.2  # neither GELU nor QuickGELU goes below this
 
 
@@ -18,8 +20,8 @@ class Int8Linear(nn.Module):
 
     def __init__(self, weight: Tensor, bias: Tensor, after_activation: bool = False):
         super().__init__()
-        self.weight = weight.detach()  # [outputs, inputs]
-        self.bias = bias.detach()
+        self.weight = nn.Buffer(weight.detach())  # [outputs, inputs]
+        self.bias = nn.Buffer(bias.detach())
         # Inputs with a known floor need no sign, which gains them a bit.
         self.unsigned = after_activation
 
@@ -90,19 +92,20 @@ class Int8Attention(nn.Module):
         """Queries, keys and values, each [batch, heads, seq, head_width]."""
         return self.in_proj(x).unflatten(2, (3 * self.heads, -1)).permute(1, 2, 0, 3).chunk(3, 1)
 
-    def forward(self, asking: Tensor, x: Tensor, _: Tensor, **options: object) -> tuple[Tensor]:
+    def forward(self, queries: Tensor, x: Tensor, _: Tensor, **options: object) -> tuple[Tensor]:
         query, key, value = self.project(x)
-        if asking is not x:  # the last block, where only the class token asks
-            query = self.project(asking)[0]
+        if queries is not x:  # in a pruned block, only the class token has a query
+            query = self.project(queries)[0]
         mixed = F.scaled_dot_product_attention(query, key, value)
         return (self.out_proj(mixed.permute(2, 0, 1, 3).flatten(2)),)
 
 
-def use_int8(tower: nn.Module) -> None:
-    """Swap the layers of every block. The patch convolution is too sensitive, and stays."""
-    for parent in list(tower.modules()):
-        for name, layer in parent.named_children():
-            if isinstance(layer, nn.MultiheadAttention):
-                setattr(parent, name, Int8Attention(layer))
-            elif type(layer) is nn.Linear and name in ("c_fc", "c_proj"):
-                setattr(parent, name, Int8Linear(layer.weight, layer.bias, name == "c_proj"))
+def with_int8_layers(tower: Network) -> Network:
+    """A copy with 8-bit layers in every block. The patch convolution is too sensitive for that."""
+    replacements: dict[nn.Module, nn.Module] = {}
+    for name, layer in tower.named_modules():
+        if isinstance(layer, nn.MultiheadAttention):
+            replacements[layer] = Int8Attention(layer)
+        elif type(layer) is nn.Linear and name.endswith((".c_fc", ".c_proj")):
+            replacements[layer] = Int8Linear(layer.weight, layer.bias, name.endswith(".c_proj"))
+    return with_layers(tower, replacements)

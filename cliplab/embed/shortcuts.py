@@ -1,130 +1,169 @@
-"""The same features for less work, by wrapping parts of the model.
+"""Shortcuts: the same features as model.py gives, for less work.
 
-Both shortcuts rest on how CLIP is built, and model.py is the student's to
-change. So the encoder compares a shortcut with the plain model before using it.
+Each shortcut assumes the standard architecture, and model.py is the student's to change.
+So each says which models it is valid for, and is also compared with the plain model on
+a sample. If an edit makes the two differ, the plain model is used.
 """
 
-import copy
-from collections.abc import Iterator, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 
-from cliplab.model import CLIP, Transformer
+from cliplab.loaded_model import TokenIds
+from cliplab.model import CLIP, ResidualAttentionBlock, VisionTransformer
+from cliplab.towers.copies import copy_sharing_weights, with_layers
+from cliplab.towers.registers import leading_tokens
 
-Network = TypeVar("Network", bound=nn.Module)
+Tower = Callable[[Tensor], Tensor]
 
 PACK_TOKENS = 384  # attention within a pack is quadratic; this keeps it under a tenth of the work
 
 
-def twin(model: Network) -> Network:
-    """A copy for evaluation that shares the weights. Wrapping it leaves the model as it is."""
-    shared = {id(tensor): tensor for tensor in (*model.parameters(), *model.buffers())}
-    return copy.deepcopy(model, shared).eval()
+def has_hooks(network: nn.Module) -> bool:
+    """A hook expects to see every token, so no shortcut is valid for a network with one."""
+    everywhere = torch.nn.modules.module
+    if everywhere._global_forward_hooks or everywhere._global_forward_pre_hooks:
+        return True
+    return any(layer._forward_hooks or layer._forward_pre_hooks for layer in network.modules())
 
 
-def frozen_twin(model: Network) -> Network:
-    """A twin for gradients of the input: none of its weights takes one."""
-    shared = {id(p): nn.Parameter(p.detach(), requires_grad=False) for p in model.parameters()}
-    return copy.deepcopy(model, shared).eval()
+def agrees(shortcut: Tower, plain: Tower, sample: Tensor) -> bool:
+    """Whether both give the same feature for the last row of the sample."""
+    with torch.no_grad():
+        expected = plain(sample[-1:])
+        try:
+            error = (shortcut(sample)[-1:] - expected).norm() / expected.norm()
+        except Exception:  # an edited model may not fit the shortcut at all
+            return False
+    return bool(error < (1e-4 if expected.dtype == torch.float32 else 1e-2))
 
 
-class OnlyAt(nn.Module):
-    """Runs an attention or an MLP for some positions alone, and gives zeros at the others."""
+class BlockView(ResidualAttentionBlock):
+    """Runs a block's own layers with another mask, and perhaps with other keys and values."""
 
-    def __init__(self, inner: nn.Module, positions: Tensor):
+    def __init__(self, block: nn.Module, mask: Tensor | None, context: Tensor | None = None):
+        nn.Module.__init__(self)  # the layers come from the block, so none are made here
+        for name, layer in block.named_children():
+            self.add_module(name, layer)
+        self.attn_mask, self.context = mask, context
+
+    def attention(self, x: Tensor) -> Tensor:
+        context = x if self.context is None else self.context
+        return self.attn(x, context, context, attn_mask=self.attn_mask, need_weights=False)[0]
+
+
+def run_block_at(
+    block: nn.Module, x: Tensor, positions: slice | list[int], mask: Tensor | None = None
+) -> Tensor:
+    """block(x)[positions], without computing the other positions. They still supply keys."""
+    context = block.get_submodule("ln_1")(x)
+    view = BlockView(block, None if mask is None else mask[positions], context)
+    return view(x[positions])
+
+
+class PrunedBlock(nn.Module):
+    """A last block that returns only the first `kept` tokens, as pooling drops the others."""
+
+    def __init__(self, block: nn.Module, kept: int):
         super().__init__()
-        self.inner = inner
-        self.positions = positions
-
-    def forward(self, x: Tensor, *keys_and_values: Tensor, **options: Any) -> Any:
-        if options.get("attn_mask") is not None:
-            options["attn_mask"] = options["attn_mask"][self.positions]
-        result = self.inner(x[self.positions], *keys_and_values, **options)
-        values = result[0] if keys_and_values else result
-        output = values.new_zeros(x.shape)
-        output[self.positions] = values
-        return (output, None) if keys_and_values else output
-
-
-def finish_only(transformer: Transformer, positions: Tensor) -> None:
-    """Spare the last block all tokens but these: after it, the others are thrown away."""
-    last = transformer.resblocks[-1]
-    for name in ("attn", "mlp"):
-        part = getattr(last, name)
-        setattr(last, name, OnlyAt(part.inner if isinstance(part, OnlyAt) else part, positions))
-
-
-def class_token_only(model: CLIP) -> CLIP:
-    """A twin whose last image block works on the class token alone."""
-    model = twin(model)
-    finish_only(model.visual.transformer, torch.tensor([0]))
-    return model
-
-
-class SharedPrefixes(nn.Module):
-    """Runs a causal Transformer once for each distinct beginning of a text.
-
-    "a photo of a cat" and "a photo of a dog" have the same first four outputs.
-    So the texts form a tree of tokens. The tree goes through the Transformer as
-    one sequence, under a mask that lets each token see its own ancestors alone.
-    """
-
-    def __init__(self, transformer: Transformer):
-        super().__init__()
-        self.inner = transformer
-        self.texts: list[list[int]] = []
-
-    def remember(self, _embedding: nn.Module, inputs: tuple[Tensor]) -> None:
-        """A hook that notes the token ids, which the Transformer is not given."""
-        self.texts = [row[: row.index(max(row)) + 1] for row in inputs[0].tolist()]
+        self.block, self.kept = block, kept
 
     def forward(self, x: Tensor) -> Tensor:
-        seq, batch, _width = x.shape
-        nodes: dict[tuple[int, int], int] = {}  # (parent, token) -> node
-        places: list[int] = []  # where in x each node first stands
-        node_at = [[0] * batch for _ in range(seq)]
-        ends = []
-        for row, text in enumerate(self.texts):
-            node = -1
-            for position, token in enumerate(text):
-                node = node_at[position][row] = nodes.setdefault((node, token), len(nodes))
-                if node == len(places):
-                    places.append(position * batch + row)
-            ends.append(node)
-
-        mask = torch.full((len(nodes), len(nodes)), -torch.inf)
-        rows = mask.numpy()
-        for (parent, _token), node in nodes.items():
-            if parent >= 0:
-                rows[node] = rows[parent]
-            rows[node, node] = 0
-        mask = mask.to(x.device)
-        for block in self.inner.resblocks:
-            block.attn_mask = mask
-        finish_only(self.inner, torch.tensor(ends))
-
-        tree = x.flatten(0, 1)[places].unsqueeze(1)  # [nodes, 1, width]
-        return self.inner(tree)[torch.tensor(node_at), 0]  # [seq, batch, width]
+        return run_block_at(self.block, x, slice(self.kept))
 
 
-def shared_prefixes(model: CLIP) -> CLIP:
-    """A twin whose text tower computes a shared beginning once."""
-    model = twin(model)
-    wrapper = SharedPrefixes(model.transformer)
-    model.token_embedding.register_forward_pre_hook(wrapper.remember)
-    model.transformer = wrapper  # type: ignore[assignment]
-    return model
+def with_pruned_last_block(vit: VisionTransformer) -> VisionTransformer:
+    """A weight-sharing copy whose last block skips the patch tokens."""
+    vit = copy_sharing_weights(vit)
+    last = vit.transformer.resblocks[-1]
+    return with_layers(vit, {last: PrunedBlock(last, leading_tokens(vit))})
 
 
-def packs(texts: Sequence[tuple[int, ...]]) -> Iterator[list[int]]:
-    """The texts' indexes in groups, each a tree of about PACK_TOKENS tokens."""
+def pruned_if_valid(tower: nn.Module) -> nn.Module:
+    """A weight-sharing copy of an image tower, with its last block pruned if that is valid.
+
+    It is valid for a ViT that pools its class token and its registers.
+    """
+    plain = copy_sharing_weights(tower)
+    if not isinstance(plain, VisionTransformer) or has_hooks(plain):
+        return plain
+    pruned = with_pruned_last_block(plain)
+    return pruned if agrees(pruned, plain, sample_image(plain)) else plain
+
+
+def sample_image(vit: VisionTransformer) -> Tensor:
+    """One image of seeded noise. [1, 3, H, W]."""
+    size = vit.input_resolution
+    return torch.randn(1, 3, size, size, generator=torch.Generator().manual_seed(0)).to(vit.proj)
+
+
+def text_shortcut_if_valid(
+    shortcut: Callable[[CLIP, Tensor], Tensor], model: CLIP, sample: Tensor
+) -> Tower | None:
+    """One of the two text shortcuts below, or None if it is not valid for this model.
+
+    They are valid for a causal text tower that pools its end-of-text token.
+    """
+    tower = partial(shortcut, model)
+    return tower if not has_hooks(model) and agrees(tower, model.encode_text, sample) else None
+
+
+def encode_without_padding(model: CLIP, text: Tensor) -> Tensor:
+    """No token sees a later one, so all positions after the longest text's end can be cut."""
+    seq = int(text.argmax(dim=1).max()) + 1
+    states = model.text_states(model.embed_text(text)[:, :seq])
+    return model.pool_text(states, text[:, :seq])
+
+
+def encode_sharing_prefixes(model: CLIP, text: Tensor) -> Tensor:
+    """Compute each distinct beginning of a text once.
+
+    "a photo of a cat" and "a photo of a dog" have the same first four outputs. So the
+    texts form a tree of tokens. The tree goes through the blocks as one sequence, under
+    a mask that lets each token see only itself and its ancestors.
+    """
+    rows, positions, ends, mask = prefix_tree(text.tolist())
+    x = model.embed_text(text)[rows, positions].unsqueeze(1)  # [nodes, 1, width]
+    mask = mask.to(x)
+    *blocks, last = model.transformer.resblocks
+    for block in blocks:
+        x = BlockView(block, mask)(x)
+    states = model.ln_final(run_block_at(last, x, ends, mask))  # [batch, 1, width]
+    return model.pool_text(states, text.amax(dim=1, keepdim=True))
+
+
+def prefix_tree(texts: list[list[int]]) -> tuple[list[int], list[int], list[int], Tensor]:
+    """Each node's first row and its position there, each text's last node, and the mask."""
+    nodes: dict[tuple[int, int], int] = {}  # (parent, token) -> node
+    rows: list[int] = []
+    positions, ends = [], []
+    for row, ids in enumerate(texts):
+        node = -1
+        for position, token in enumerate(ids[: ids.index(max(ids)) + 1]):
+            node = nodes.setdefault((node, token), len(nodes))
+            if node == len(rows):
+                rows.append(row)
+                positions.append(position)
+        ends.append(node)
+
+    mask = torch.full((len(nodes), len(nodes)), -torch.inf)
+    visible = mask.numpy()
+    for (parent, _token), node in nodes.items():
+        if parent >= 0:
+            visible[node] = visible[parent]
+        visible[node, node] = 0
+    return rows, positions, ends, mask
+
+
+def packs(texts: Sequence[TokenIds]) -> Iterator[list[int]]:
+    """The texts' indexes in groups, each of which makes a tree of about PACK_TOKENS tokens."""
     pack: list[int] = []
     tokens = 0
     for i in sorted(range(len(texts)), key=texts.__getitem__):
-        previous = texts[pack[-1]] if pack else ()
-        shared = next((n for n, (a, b) in enumerate(zip(previous, texts[i])) if a != b), 0)  # noqa: B905
+        both = zip(texts[pack[-1]] if pack else (), texts[i], strict=False)
+        shared = next((position for position, (a, b) in enumerate(both) if a != b), 0)
         pack.append(i)
         tokens += len(texts[i]) - shared
         if tokens >= PACK_TOKENS:

@@ -19,10 +19,11 @@ from torch import Tensor
 from cliplab.console import note
 from cliplab.evaluate.predictions import Predictions
 
-FEWEST_PER_CLASS = 8  # with fewer, most of an image's neighbours are of other classes
+MIN_IMAGES_PER_CLASS = 8  # with fewer, most of an image's neighbours are of other classes
 NEIGHBOURS = 15
-MOST_CANDIDATES = 20_000  # for neighbours; beyond that, time would grow with the square
-FIRST_VOTE, SECOND_VOTE, APPEARANCE = 1.3, 0.35, 0.22  # weights beside the zero-shot logits
+MAX_CANDIDATES = 20_000  # for neighbours; beyond that, time would grow with the square
+# How much each kind of evidence counts, beside the zero-shot logits.
+FIRST_VOTE_WEIGHT, SECOND_VOTE_WEIGHT, DISCRIMINANT_WEIGHT = 1.3, 0.35, 0.22
 
 
 def adapt(zero_shot: Predictions) -> Predictions:
@@ -34,18 +35,20 @@ def adapt(zero_shot: Predictions) -> Predictions:
 def adapted_logits(features: Tensor, logits: Tensor) -> Tensor:
     """Better logits [images, classes], from unit features and their zero-shot logits."""
     per_class = len(features) / logits.shape[1]
-    if per_class < FEWEST_PER_CLASS:
-        note(f"Adapting needs {FEWEST_PER_CLASS} images per class or more, so nothing changes.")
+    if per_class < MIN_IMAGES_PER_CLASS:
+        note(f"Adapting needs {MIN_IMAGES_PER_CLASS} images per class or more, so nothing changes.")
         return logits
-    trust = 1.1 * per_class / (per_class + 10)
+    reliability = 1.1 * per_class / (per_class + 10)
     centred = features - features.mean(dim=0)
     neighbours = nearest(centred @ whitening(centred, 1.5), min(NEIGHBOURS, int(per_class / 2)))
-    evenness = choose_evenness(logits, neighbours)
+    balancing = choose_balancing(logits, neighbours)
 
-    votes = trust * (neighbours_mean(balance(logits, evenness), neighbours) + 0.01).log()
-    voted = balance(logits + FIRST_VOTE * votes, evenness)
-    looks = trust * appearance(centred, voted)
-    return balance(logits + SECOND_VOTE * votes + APPEARANCE * looks, evenness)
+    votes = reliability * (neighbours_mean(balance(logits, balancing), neighbours) + 0.01).log()
+    voted = balance(logits + FIRST_VOTE_WEIGHT * votes, balancing)
+    discriminant = reliability * discriminant_scores(centred, voted)
+    return balance(
+        logits + SECOND_VOTE_WEIGHT * votes + DISCRIMINANT_WEIGHT * discriminant, balancing
+    )
 
 
 def whitening(centred: Tensor, shrinkage: float) -> Tensor:
@@ -61,7 +64,7 @@ def nearest(features: Tensor, count: int) -> Tensor:
     """The rows of each image's nearest other images. [images, count]."""
     features = F.normalize(features)
     pool = torch.randperm(len(features), generator=torch.Generator().manual_seed(0))
-    pool = pool[:MOST_CANDIDATES]
+    pool = pool[:MAX_CANDIDATES]
     candidates = features[pool].T
     found = []
     for rows in torch.arange(len(features)).split(500):
@@ -75,31 +78,31 @@ def neighbours_mean(logits: Tensor, neighbours: Tensor) -> Tensor:
     return F.embedding_bag(neighbours, logits.softmax(dim=1), mode="mean")
 
 
-def balance(logits: Tensor, evenness: float) -> Tensor:
-    """The logits with a bias per class (Sinkhorn). At evenness 1, all get an equal share."""
+def balance(logits: Tensor, balancing: float) -> Tensor:
+    """Sinkhorn balancing: add a bias per class. At balancing=1, all classes get equal shares."""
     bias = torch.zeros(logits.shape[1])
-    for _ in range(30 if evenness else 0):
+    for _ in range(30 if balancing else 0):
         share = (logits + bias).softmax(dim=1).mean(dim=0) * len(bias)  # 1 is an equal share
-        bias = evenness * (bias - share.clamp(min=1e-9).log())
+        bias = balancing * (bias - share.clamp(min=1e-9).log())
     return logits + bias
 
 
-def choose_evenness(logits: Tensor, neighbours: Tensor) -> float:
+def choose_balancing(logits: Tensor, neighbours: Tensor) -> float:
     """The most balancing that still lets neighbours agree.
 
     If the classes are really skewed, balancing splits the common ones between
     several names. Neighbours then disagree, which shows without any label.
     """
     agreement = {}
-    for evenness in (0.0, 0.3, 0.5, 0.7, 0.85, 1.0):
-        balanced = balance(logits, evenness)
-        agreement[evenness] = (
+    for balancing in (0.0, 0.3, 0.5, 0.7, 0.85, 1.0):
+        balanced = balance(logits, balancing)
+        agreement[balancing] = (
             balanced.softmax(dim=1) * neighbours_mean(balanced, neighbours)
         ).sum()
     return max(e for e, score in agreement.items() if score >= 0.98 * max(agreement.values()))
 
 
-def appearance(centred: Tensor, logits: Tensor) -> Tensor:
+def discriminant_scores(centred: Tensor, logits: Tensor) -> Tensor:
     """How far each image lies towards each class's surest images. [images, classes].
 
     This is linear discriminant analysis: directions count for less if images of
@@ -114,6 +117,6 @@ def appearance(centred: Tensor, logits: Tensor) -> Tensor:
     matrix = whitening(centred - means[logits.argmax(dim=1)], 0.5)
     means = means @ matrix
     typical_length = means.norm(dim=1) @ sizes / sizes.sum()
-    # A class with hardly any images has no appearance to go by.
+    # A class with hardly any images has an unreliable mean, so its scores are shrunk.
     lengths = typical_length * sizes / (sizes + 3)
     return centred @ matrix @ (F.normalize(means) * lengths[:, None]).T

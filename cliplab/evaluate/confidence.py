@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from cliplab import labs
 from cliplab.errors import InputError
 
 
@@ -20,16 +21,6 @@ class Bin:
     count: int
     confidence: float  # their mean, from 0 to 1
     accuracy: float  # the share that is right, from 0 to 1
-
-
-def stable_softmax(logits: Tensor) -> Tensor:
-    """Probabilities for logits of any size. [rows, classes] in and out."""
-    # Exercise softmax: Set probabilities to exp(logits), scaled so that each row sums
-    # to 1. Logits of 500 or -500 must work. Do without PyTorch's own softmax.
-    weights = (logits - logits.amax(dim=-1, keepdim=True)).exp()
-    probabilities = weights / weights.sum(dim=-1, keepdim=True)
-    # End of exercise.
-    return probabilities
 
 
 def zero_shot_confidence(sims: Sequence[float] | Tensor, tau: float) -> tuple[int, float]:
@@ -44,7 +35,7 @@ def zero_shot_confidence(sims: Sequence[float] | Tensor, tau: float) -> tuple[in
         raise InputError(f"tau must be a finite number above 0, and is {tau}.")
     index = int(values.argmax())
     # A tiny tau could overflow the division, unless nothing is above 0.
-    probabilities = stable_softmax((values - values[index])[None] / tau)[0]
+    probabilities = labs.lab2.stable_softmax((values - values[index])[None] / tau)[0]
     return index, round(probabilities[index].item(), 4)
 
 
@@ -67,10 +58,10 @@ def calibration_error(confidence: Tensor, correct: Tensor) -> float:
 def fit_temperature(logits: Tensor, labels: Tensor) -> float:
     """The divisor of the logits, from 0.1 to 10, at which mean confidence equals accuracy."""
     best, predicted = logits.max(dim=1)
-    # One more hit and one more miss, so that a few lucky images cannot claim certainty.
+    # Laplace smoothing: with few images, an accuracy of 100% must not be taken as certainty.
     accuracy = (int((predicted == labels).sum()) + 1) / (len(labels) + 2)
     low, high = 0.1, 10.0
-    for _ in range(16):  # confidence falls as the temperature rises, so halve the range
+    for _ in range(16):  # confidence falls as the temperature rises, so use bisection
         middle = math.sqrt(low * high)
         confidence = (best / middle - (logits / middle).logsumexp(dim=1)).exp().mean()
         low, high = (middle, high) if confidence > accuracy else (low, middle)

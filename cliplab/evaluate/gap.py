@@ -7,8 +7,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from cliplab import labs
+
 BINS = np.linspace(-1, 1, 201)  # for the Jensen-Shannon distance
-MOST_CAPTIONS = 5000  # the number of cosines grows as its square
+MAX_CAPTIONS = 5000  # the number of cosines grows as its square
+COSINE_NAMES = {
+    "matching": "an image and its caption",
+    "image_text": "any image and any caption",
+    "text_text": "two captions",
+}
 
 
 @dataclass(frozen=True)
@@ -29,25 +36,26 @@ class Gap:
     text_text: Spread
 
 
-def modality_gap(images: Tensor, texts: Tensor) -> Tensor:
-    """One number from 0 to 2, for features [images, embed_dim] and [texts, embed_dim]."""
-    # Exercise gap: Give every feature length 1. Then set gap to the Euclidean distance
-    # between the mean image and the mean text. The means are not normalised again.
-    gap = (F.normalize(images).mean(dim=0) - F.normalize(texts).mean(dim=0)).norm()
-    # End of exercise.
-    return gap
-
-
 def centred(features: Tensor, reference: Tensor) -> Tensor:
-    """Unit features, less the mean of others of their kind: the cheapest way to close the gap."""
-    return F.normalize(F.normalize(features) - F.normalize(reference).mean(dim=0))
+    """The features, centred on the mean of `reference`. It is the cheapest way to close the gap."""
+    return subtract_mean(features, unit_mean(reference))
+
+
+def unit_mean(features: Tensor) -> Tensor:
+    """The mean of the features after each is given length 1. [embed_dim]."""
+    return F.normalize(features).mean(dim=0)
+
+
+def subtract_mean(features: Tensor, mean: Tensor) -> Tensor:
+    """Subtract the mean from the unit features, and give them length 1 again."""
+    return F.normalize(F.normalize(features) - mean)
 
 
 def similarities(images: Tensor, captions: Tensor, image_ids: Tensor) -> dict[str, np.ndarray]:
     """The cosines of matching pairs, of all image-caption pairs, and of all caption pairs."""
     images, captions = F.normalize(images), F.normalize(captions)
     matching = (images[image_ids] * captions).sum(dim=1)
-    some = torch.randperm(len(captions), generator=torch.Generator().manual_seed(0))[:MOST_CAPTIONS]
+    some = torch.randperm(len(captions), generator=torch.Generator().manual_seed(0))[:MAX_CAPTIONS]
     images, captions = images[image_ids[some].unique()], captions[some]
     each_once = torch.ones(len(some), len(some), dtype=torch.bool).triu(diagonal=1)
     return {
@@ -61,7 +69,7 @@ def measure_gap(images: Tensor, captions: Tensor, cosines: dict[str, np.ndarray]
     """The gap, and figures on the cosines from `similarities`."""
     compared = [cosines[name].clip(-1, 1) for name in ("image_text", "text_text")]
     return Gap(
-        modality_gap(images, captions).item(),
+        labs.lab5.modality_gap(images, captions).item(),
         jensen_shannon(*compared),
         wasserstein(*compared),
         *(Spread(float(x.mean()), float(x.std())) for x in cosines.values()),
@@ -70,15 +78,16 @@ def measure_gap(images: Tensor, captions: Tensor, cosines: dict[str, np.ndarray]
 
 def jensen_shannon(a: np.ndarray, b: np.ndarray) -> float:
     """0 for two sets of cosines with equal histograms, and 1 if they do not overlap."""
-    p, q = (torch.tensor(np.histogram(x, BINS)[0] / len(x)) for x in (a, b))
-    mixed, first, second = (torch.special.entr(x).sum() for x in ((p + q) / 2, p, q))
-    return float(((mixed - (first + second) / 2) / np.log(2)).clamp(min=0).sqrt())
+    from scipy.spatial.distance import jensenshannon  # slow to import
+
+    distance = jensenshannon(np.histogram(a, BINS)[0], np.histogram(b, BINS)[0], base=2)
+    return float(np.nan_to_num(distance))  # rounding can leave it the root of a negative zero
 
 
 def wasserstein(a: np.ndarray, b: np.ndarray) -> float:
-    """How far the cosines of one set must move, on average, to lie as the other's do.
+    """How far the cosines of one set must move, on average, to be distributed as the other's."""
+    from scipy.stats import wasserstein_distance  # slow to import
 
-    It is the area between the two cumulative histograms. Bins spare sorting millions.
-    """
-    p, q = (np.histogram(x, 20_000, (-1, 1))[0].cumsum() / len(x) for x in (a, b))
-    return float(2 * np.abs(p - q).mean())
+    # Fine histograms stand in for the cosines, as sorting millions of them would take seconds.
+    (counts_a, edges), (counts_b, _) = (np.histogram(x, 20_000, (-1, 1)) for x in (a, b))
+    return float(wasserstein_distance(edges[1:], edges[1:], counts_a, counts_b))

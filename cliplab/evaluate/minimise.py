@@ -1,49 +1,41 @@
-"""L-BFGS, for smooth convex losses. Importing PyTorch's own takes longer than a probe's fit."""
+"""SciPy's L-BFGS, for a loss that is written in PyTorch."""
 
-from collections import deque
 from collections.abc import Callable
 
-from torch import Tensor, autograd, enable_grad
+import numpy as np
+import torch
+from torch import Tensor
 
-MEMORY, MOST_STEPS = 10, 200
-
-
-def minimise(loss_of: Callable[[Tensor], Tensor], x: Tensor, tolerance: float = 1e-4) -> Tensor:
-    """The vector with the lowest loss, to within that share of the loss, starting from x."""
-
-    def evaluate(x: Tensor) -> tuple[float, Tensor]:
-        with enable_grad():
-            loss = loss_of(x := x.detach().requires_grad_())
-            return loss.item(), autograd.grad(loss, x)[0]
-
-    history: deque[tuple[Tensor, Tensor]] = deque(maxlen=MEMORY)
-    loss, gradient = evaluate(x)
-    for _ in range(MOST_STEPS):
-        step = -newton_direction(gradient, history)
-        for _ in range(20):  # halve the step until it goes downhill
-            new_loss, new_gradient = evaluate(x + step)
-            if new_loss <= loss + 1e-4 * (gradient @ step):
-                break
-            step = step / 2
-        else:
-            return x
-        if step @ (change := new_gradient - gradient) > 0:
-            history.append((step, change))
-        gain, x, loss, gradient = loss - new_loss, x + step, new_loss, new_gradient
-        if gain <= tolerance * loss:
-            break
-    return x
+MAX_STEPS = 200
 
 
-def newton_direction(gradient: Tensor, history: deque[tuple[Tensor, Tensor]]) -> Tensor:
-    """The gradient over the curvature, as told by how recent steps changed the gradient."""
-    direction, shares = gradient, []
-    for step, change in reversed(history):
-        shares.append(step @ direction / (step @ change))
-        direction = direction - shares[-1] * change
-    if history:
-        step, change = history[-1]
-        direction = direction * (step @ change) / (change @ change)
-    for (step, change), share in zip(history, reversed(shares), strict=True):
-        direction = direction + step * (share - change @ direction / (step @ change))
-    return direction
+def minimise(loss_of: Callable[[Tensor], Tensor], start: Tensor, tolerance: float = 1e-4) -> Tensor:
+    """The vector with the lowest loss. It stops once a step gains under `tolerance` of the loss."""
+    import scipy.optimize  # slow to import
+    from threadpoolctl import threadpool_limits
+
+    @torch.enable_grad()
+    def loss_and_gradient(values: np.ndarray) -> tuple[float, np.ndarray]:
+        x = torch.tensor(values, dtype=start.dtype, requires_grad=True)
+        loss = loss_of(x)
+        return loss.item(), torch.autograd.grad(loss, x)[0].double().numpy()
+
+    losses = [np.inf]
+
+    # SciPy's own ftol is absolute for a loss below 1, and would stop too early there.
+    def stop_on_small_gain(intermediate_result: scipy.optimize.OptimizeResult) -> None:
+        losses.append(intermediate_result.fun)
+        if losses[-2] - losses[-1] <= tolerance * losses[-1]:
+            raise StopIteration
+
+    # SciPy's idle threads would take the cores from PyTorch's.
+    with threadpool_limits(1, user_api="blas"):
+        result = scipy.optimize.minimize(
+            loss_and_gradient,
+            start.double().numpy(),
+            method="L-BFGS-B",
+            jac=True,
+            callback=stop_on_small_gain,
+            options={"maxiter": MAX_STEPS, "gtol": 1e-9},
+        )
+    return torch.tensor(result.x, dtype=start.dtype)

@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from cliplab import labs
 from cliplab.data.datasets import Dataset, balanced_order
 from cliplab.evaluate.adapt import whitening
 from cliplab.evaluate.confidence import fit_temperature
@@ -18,9 +19,9 @@ from cliplab.evaluate.predictions import Predictions
 
 # Tried from the strongest down, and divided by the number of training images.
 PENALTIES = (300, 100, 30, 10, 3, 1, 0.3, 0.1)
-ENOUGH_HELD_OUT = 200
-USUAL_PENALTY = 100  # for the few-shot curve, which has no images to spare
-NAME_SCALE = 50  # half of CLIP's own scale, which leaves the images room to overrule the names
+MIN_HELD_OUT = 200
+DEFAULT_PENALTY = 100  # for the few-shot curve, which has no images to spare
+ZERO_SHOT_SCALE = 50  # half of CLIP's own scale, so that the labelled images can overrule it
 
 
 @dataclass(frozen=True)
@@ -39,24 +40,7 @@ class Probe:
         return Predictions(dataset, features, logits, logits.argmax(dim=1))
 
 
-def probe_loss(
-    start: Tensor, features: Tensor, labels: Tensor, weight: Tensor, bias: Tensor, strength: float
-) -> Tensor:
-    """One number to minimise.
-
-    start is [images, classes], the zero-shot logits. features is [images, embed_dim],
-    labels is [images], weight is [classes, embed_dim] and bias is [classes].
-    """
-    # Exercise probe_loss: The logits are start plus a linear layer, made of weight and
-    # bias, on the features. Set loss to their mean cross-entropy with the labels,
-    # plus strength times the sum of the squared weights.
-    logits = start + features @ weight.T + bias  # [images, classes]
-    loss = F.cross_entropy(logits, labels) + strength * weight.square().sum()
-    # End of exercise.
-    return loss
-
-
-class Fitter:
+class ProbeFitter:
     """Fits probes to one set of features. Each fit starts where the last one ended."""
 
     def __init__(self, features: Tensor, class_features: Tensor):
@@ -67,37 +51,37 @@ class Fitter:
         whitened = centred @ self.matrix
         spread = whitened.square().mean().sqrt().clamp(min=1e-6)
         self.whitened, self.matrix = whitened / spread, self.matrix / spread
-        self.names = NAME_SCALE * class_features
-        self.start = centred @ self.names.T  # [images, classes]
+        self.zero_shot_weight = ZERO_SHOT_SCALE * class_features
+        self.start = centred @ self.zero_shot_weight.T  # [images, classes]
         self.values = torch.zeros(class_features.numel() + len(class_features))
 
     def unpack(self, values: Tensor) -> tuple[Tensor, Tensor]:
         """The weight and the bias, from the one vector that is optimised."""
-        weight, bias = values.split([self.names.numel(), len(self.names)])
-        return weight.view_as(self.names), bias
+        weight, bias = values.split([self.zero_shot_weight.numel(), len(self.zero_shot_weight)])
+        return weight.view_as(self.zero_shot_weight), bias
 
     def fit(self, rows: list[int], labels: Tensor, penalty: float) -> Probe:
-        """The probe for these of the images."""
+        """Fit a probe to the images in these rows."""
         examples = (self.start[rows], self.whitened[rows], labels[rows])
 
         def loss_of(values: Tensor) -> Tensor:
             weight, bias = self.unpack(values)
-            loss = probe_loss(*examples, weight, bias, penalty / len(rows))
-            return loss + bias.square().sum() / len(rows)  # or a rare class's bias runs away
+            loss = labs.lab2.probe_loss(*examples, weight, bias, penalty / len(rows))
+            return loss + bias.square().sum() / len(rows)  # keeps a rare class's bias finite
 
         self.values = minimise(loss_of, self.values)
         weight, bias = self.unpack(self.values)
-        weight = weight @ self.matrix.T + self.names
+        weight = weight @ self.matrix.T + self.zero_shot_weight
         return Probe(weight, bias - weight @ self.mean, penalty)
 
 
 def fit_probe(features: Tensor, labels: Tensor, class_features: Tensor, seed: int = 0) -> Probe:
     """The probe for all of the images, with the penalty that suits held-out ones best."""
     rows = sorted(balanced_order(labels.tolist(), seed), key=labels.tolist().__getitem__)
-    # One fifth is held out or, if that is too few to judge by, each fifth in turn.
-    turns = 1 if len(rows) >= 5 * ENOUGH_HELD_OUT else min(5, len(rows))
-    folds = [rows[i::5] for i in range(turns)]
-    fitters = [Fitter(features, class_features) for _ in folds]
+    # Hold out one fifth. If that is too few images to judge by, use five-fold cross-validation.
+    fold_count = 1 if len(rows) >= 5 * MIN_HELD_OUT else min(5, len(rows))
+    folds = [rows[i::5] for i in range(fold_count)]
+    fitters = [ProbeFitter(features, class_features) for _ in folds]
     held_labels = torch.cat([labels[held] for held in folds])
 
     results = []  # of (loss, penalty, temperature)
@@ -106,13 +90,13 @@ def fit_probe(features: Tensor, labels: Tensor, class_features: Tensor, seed: in
         for fitter, held in zip(fitters, folds, strict=True):
             probe = fitter.fit(sorted(set(rows) - set(held)), labels, penalty)
             parts.append(probe.logits(features[held]))
-        # A strong penalty makes a probe timid. A temperature cures that, so it must not count.
+        # A strong penalty makes a probe underconfident. A temperature cures that, so fit one first.
         temperature = fit_temperature(logits := torch.cat(parts), held_labels)
         loss = F.cross_entropy(logits / temperature, held_labels).item()
         results.append((loss, penalty, temperature))
-        if turns == 1 and loss > min(results)[0]:  # past the best, and each fit takes a while
+        if fold_count == 1 and loss > min(results)[0]:  # past the best, and each fit takes a while
             break
-    _, penalty, temperature = min(results, default=(0, USUAL_PENALTY, 1))
+    _, penalty, temperature = min(results, default=(0, DEFAULT_PENALTY, 1))
     probe = fitters[0].fit(rows, labels, penalty)
     return Probe(probe.weight / temperature, probe.bias / temperature, penalty)
 
@@ -126,6 +110,6 @@ def few_shot_probes(
     probes = {}
     for shots in (count for count in (1, 2, 4, 8, 16) if count <= counts.min()):
         rows = order[: shots * len(counts)]
-        fitter = Fitter(features[rows], class_features)
-        probes[shots] = fitter.fit(list(range(len(rows))), labels[rows], USUAL_PENALTY)
+        fitter = ProbeFitter(features[rows], class_features)
+        probes[shots] = fitter.fit(list(range(len(rows))), labels[rows], DEFAULT_PENALTY)
     return probes

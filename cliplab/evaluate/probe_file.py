@@ -2,9 +2,7 @@
 
 from pathlib import Path
 
-from cliplab.data.checkpoints import checkpoint_in, read_metadata, read_weights, write_checkpoint
-from cliplab.embed.fingerprint import weights_digest
-from cliplab.errors import InputError
+from cliplab.data.checkpoints import read_head, weights_digest, write_checkpoint
 from cliplab.evaluate.probe import Probe
 from cliplab.model import CLIP
 
@@ -24,9 +22,5 @@ def save_probe(path: Path, probe: Probe, classes: list[str], model: CLIP, model_
 
 def load_probe(path: Path, model: CLIP) -> tuple[Probe, list[str]]:
     """The probe and its classes. Another model's features would give nonsense, and are refused."""
-    path = checkpoint_in(path)
-    metadata = read_metadata(path, FORMAT)
-    if metadata["image_weights"] != weights_digest(model.visual):
-        raise InputError(f"{path} was fitted on other weights. Pass --model={metadata['model']}.")
-    weights = read_weights(path)
+    weights, metadata = read_head(path, FORMAT, "image_weights", model.visual)
     return Probe(weights["weight"], weights["bias"], metadata["penalty"]), metadata["classes"]

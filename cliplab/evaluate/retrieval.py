@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from cliplab import labs
 from cliplab.data.pairs import Pairs
 from cliplab.embed.encoder import Encoder
 
@@ -23,17 +24,14 @@ class Retrieval:
     image_to_text: dict[str, float]
 
 
-def found_in_top_k(scores: Tensor, query_ids: Tensor, item_ids: Tensor, k: int) -> Tensor:
-    """Whether each query has a match among its k best items. [queries], of booleans.
+@dataclass(frozen=True)
+class EncodedPairs:
+    """The pairs whose images can be read, and their features."""
 
-    scores is [queries, items]. A query matches every item that has the same id.
-    """
-    # Exercise recall: Set found to True for each query that has at least one match
-    # among the k items with the highest scores.
-    retrieved = item_ids[scores.topk(k, dim=1).indices]  # [queries, k]
-    found = (retrieved == query_ids[:, None]).any(dim=1)
-    # End of exercise.
-    return found
+    pairs: Pairs
+    images: Tensor  # [images, embed_dim]
+    captions: Tensor  # [captions, embed_dim]
+    image_ids: Tensor  # [captions], the row of each caption's image
 
 
 def recalls(
@@ -44,7 +42,7 @@ def recalls(
     for rows in torch.arange(len(queries)).split(QUERIES_AT_ONCE):
         scores = queries[rows] @ items.T  # [queries, items]
         for k in KS:
-            found = found_in_top_k(scores, query_ids[rows], item_ids, min(k, len(items)))
+            found = labs.lab3.found_in_top_k(scores, query_ids[rows], item_ids, min(k, len(items)))
             hits[k] += int(found.sum())
     return {f"r{k}": 100 * hits[k] / len(queries) for k in KS}
 
@@ -61,16 +59,14 @@ def measure_retrieval(images: Tensor, captions: Tensor, image_ids: Tensor) -> Re
     )
 
 
-def encode_pairs(encoder: Encoder, pairs: Pairs) -> tuple[Tensor, Tensor, Tensor]:
-    """Image features, caption features, and each caption's image.
-
-    Long captions are cut, and an image that cannot be read is left out with its captions.
-    """
+def encode_pairs(encoder: Encoder, pairs: Pairs) -> EncodedPairs:
+    """Long captions are cut, and an image that cannot be read is left out with its captions."""
     pairs, images = encoder.pairs(pairs)
     captions = encoder.texts(pairs.captions, truncate=True)
-    return images, captions, torch.tensor(pairs.image_ids)
+    return EncodedPairs(pairs, images, captions, torch.tensor(pairs.image_ids))
 
 
 def retrieve(encoder: Encoder, pairs: Pairs) -> Retrieval:
     """Recall in both directions."""
-    return measure_retrieval(*encode_pairs(encoder, pairs))
+    encoded = encode_pairs(encoder, pairs)
+    return measure_retrieval(encoded.images, encoded.captions, encoded.image_ids)

@@ -10,13 +10,8 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from cliplab.evaluate.charts import new_chart
-from cliplab.evaluate.gap import Gap
+from cliplab.evaluate.gap import COSINE_NAMES, Gap
 
-NAMES = {
-    "matching": "an image and its caption",
-    "image_text": "any image and any caption",
-    "text_text": "two captions",
-}
 LABELLED_POINTS = 10
 
 
@@ -25,14 +20,17 @@ def gap_histograms(cosines: Mapping[str, np.ndarray], gap: Gap) -> Figure:
     span = min(-0.1, *(float(values.min()) for values in cosines.values())), 1
     for name, values in cosines.items():
         axes.stairs(
-            *np.histogram(values, 110, span, density=True), fill=True, alpha=0.6, label=NAMES[name]
+            *np.histogram(values, 110, span, density=True),
+            fill=True,
+            alpha=0.6,
+            label=COSINE_NAMES[name],
         )
     axes.set(xlabel="Cosine", ylabel="Density", title=f"Modality gap {gap.gap:.3f}")
     axes.legend()
     return figure
 
 
-def flatten(features: Tensor, method: str, seed: int = 0) -> np.ndarray:
+def project_to_plane(features: Tensor, method: str, seed: int = 0) -> np.ndarray:
     """[points, embed_dim] -> [points, 2], by "pca" or "tsne"."""
     from sklearn.decomposition import PCA  # slow to import
     from sklearn.manifold import TSNE
@@ -52,7 +50,7 @@ def embedding_map(
     seed: int,
 ) -> Figure:
     """Images and captions in one plane, each caption joined to its image."""
-    points = flatten(F.normalize(torch.cat([images, texts])), method, seed)
+    points = project_to_plane(F.normalize(torch.cat([images, texts])), method, seed)
     of_images, of_texts = points[: len(images)], points[len(images) :]
     figure, axes = new_chart(8, 6)
     lines = np.stack([of_images[image_ids.numpy()], of_texts], axis=1)

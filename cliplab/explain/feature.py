@@ -6,10 +6,11 @@ from typing import Any
 from PIL import Image
 from torch import Tensor
 
-from cliplab.embed.shortcuts import frozen_twin
 from cliplab.errors import InputError
 from cliplab.explain.ascent import paint
+from cliplab.loaded_model import LoadedModel
 from cliplab.model import CLIP
+from cliplab.towers.copies import frozen_copy
 from cliplab.towers.registers import leading_tokens, require_vit
 
 STEPS, VIEWS = 80, 2
@@ -28,15 +29,15 @@ def check_units(model: CLIP, layers: Iterable[int], features: Iterable[int]) -> 
 def feature_picture(
     model: CLIP, layer: int, feature: int, steps: int = STEPS, seed: int = 0
 ) -> Image.Image:
-    """The unit is read before its activation function, where its gradient is never zero."""
+    """Feature visualisation. The unit is read before the activation, which can be flat."""
     check_units(model, [layer], [feature])
-    vit = frozen_twin(model.visual)
+    vit = frozen_copy(model.visual)
     block: Any = vit.transformer.resblocks[layer]
 
     def stop(_layer: object, _inputs: object, output: Tensor) -> None:
         raise StopIteration(output)  # the later blocks are not needed
 
-    def excitement(images: Tensor) -> Tensor:
+    def mean_activation(images: Tensor) -> Tensor:
         try:
             vit(images.to(vit.proj.device))
         except StopIteration as reached:  # with [seq, batch, 4 x width]
@@ -44,4 +45,4 @@ def feature_picture(
         raise InputError("The block never calls its MLP. Check it: uv run python test.py")
 
     block.mlp.c_fc.register_forward_hook(stop)
-    return paint(excitement, vit.input_resolution, steps, VIEWS, seed)
+    return paint(mean_activation, LoadedModel.of(model).preprocess, steps, VIEWS, seed)

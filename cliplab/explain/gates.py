@@ -8,16 +8,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cliplab.embed.shortcuts import twin
 from cliplab.errors import InputError
 from cliplab.model import CLIP
+from cliplab.towers.copies import copy_sharing_weights
 from cliplab.towers.registers import Gate, RegisterViT, leading_tokens
 
 
 @torch.no_grad()
 def trace_gates(model: CLIP, batches: Iterable[Tensor]) -> dict[str, list[float]]:
     """Means over batches of images. Each list has a number per block, and "gate" one per gate."""
-    vit = twin(model.visual)
+    vit = copy_sharing_weights(model.visual)
     if not isinstance(vit, RegisterViT):
         raise InputError(
             "This model has no registers. Pass --model a run of `cliplab train --gated`."

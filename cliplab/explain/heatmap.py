@@ -7,31 +7,20 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor, nn
 
-from cliplab.data.preprocess import Preprocess
-from cliplab.embed.shortcuts import frozen_twin
+from cliplab import labs
 from cliplab.errors import InputError
+from cliplab.loaded_model import LoadedModel
 from cliplab.model import CLIP
+from cliplab.towers.copies import frozen_copy, with_layers
 from cliplab.towers.registers import leading_tokens, require_vit
+from cliplab.towers.variants import blocks_of
 
 METHODS = ("gradient", "attention", "cosine", "norm")
 NEED_A_TEXT = ("gradient", "cosine")
-TEMPER = 0.25  # a few outlier tokens draw much attention, and this root evens it out
+ATTENTION_POWER = 0.25  # a few outlier tokens draw much attention, and a root evens that out
 
 
-def weighted_attention(attention: Tensor, gradient: Tensor) -> Tensor:
-    """How much each token helps the match: two of [batch, heads, seq, seq] -> [batch, seq].
-
-    attention[b, h, i, j] is how much token i looks at token j. The gradient says how
-    fast the match with the text would rise if it looked more (Chefer et al., 2021).
-    """
-    # Exercise heatmap: Multiply the two, and keep what the class token looks at. Set
-    # negative products to zero, and only then set relevance to the mean over the heads.
-    relevance = (attention * gradient)[:, :, 0].clamp(min=0).mean(dim=1)
-    # End of exercise.
-    return relevance
-
-
-class Watched(nn.Module):
+class RecordedAttention(nn.Module):
     """Stands in for an attention layer, and keeps its weights where a gradient can reach them."""
 
     def __init__(self, inner: nn.MultiheadAttention):
@@ -49,19 +38,24 @@ class Watched(nn.Module):
 
 
 class Watcher:
-    """A twin of a model's image tower, which shows its last attention and its last tokens."""
+    """Runs a copy of the image tower, and keeps its last attention weights and its last tokens."""
 
     def __init__(self, model: CLIP):
-        self.vit = frozen_twin(require_vit(model.visual, "A heatmap"))
-        last: Any = self.vit.transformer.resblocks[-1]
-        self.attention = last.attn = Watched(last.attn)
-        last.register_forward_hook(lambda _, __, output: setattr(self, "tokens", output))
+        vit = frozen_copy(require_vit(model.visual, "A heatmap"))
+        last = blocks_of(vit)[-1]
+        self.attention = RecordedAttention(last.attn)
+        self.vit = with_layers(vit, {last.attn: self.attention})
+        self.preprocess = LoadedModel.of(model).preprocess
         self.tokens = torch.empty(0)  # [seq, batch, width]
+        blocks_of(self.vit)[-1].register_forward_hook(self.keep_tokens)
+
+    def keep_tokens(self, _block: nn.Module, _inputs: object, output: Tensor) -> None:
+        self.tokens = output
 
     def pixels(self, picture: Image.Image) -> Tensor:
         """The whole picture, squeezed into the model's square: a crop would hide its sides."""
-        size = self.vit.input_resolution
-        return Preprocess(size)(picture.resize((size, size), Image.Resampling.BICUBIC))
+        size = self.preprocess.size
+        return self.preprocess(picture.resize((size, size), Image.Resampling.BICUBIC))
 
     @torch.enable_grad()
     def look(self, images: Tensor) -> "Watcher":
@@ -83,7 +77,7 @@ class Watcher:
         elif method == "gradient" and texts is not None:
             match = F.cosine_similarity(self.features, texts.to(device)).sum()
             (gradient,) = torch.autograd.grad(match, attention, retain_graph=True)
-            heat = weighted_attention(attention**TEMPER, gradient)
+            heat = labs.lab5.weighted_attention(attention**ATTENTION_POWER, gradient)
         else:
             raise InputError(f"Name one of {METHODS}, and for {NEED_A_TEXT} give texts too.")
         heat = heat[:, leading_tokens(self.vit) :].detach().cpu()  # [batch, patches]

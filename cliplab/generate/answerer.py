@@ -16,19 +16,19 @@ from cliplab.embed.encoder import Encoder
 from cliplab.evaluate.gap import centred
 from cliplab.generate.heads import HeadObjective, Standardise, head_metadata, load_head
 from cliplab.model import CLIP
-from cliplab.train.processes import spread
+from cliplab.train.processes import forward_in_parts
 from cliplab.train.step import Recipe
 
 FORMAT = "answerer-1"
 RECIPE = Recipe(epochs=15, batch_size=128, lr=2e-3, weight_decay=1.0, patience=8)
-WIDTH, DROPOUT, BLIND_SHARE = 512, 0.55, 0.15
-SMOOTHING = 0.2  # of the labels: many questions have several fair answers
-MOST_ANSWERS, MOST_PHRASES = 3000, 10_000
+WIDTH, DROPOUT, IMAGE_DROPOUT = 512, 0.55, 0.15
+LABEL_SMOOTHING = 0.2  # many questions have several fair answers
+MAX_ANSWERS, MAX_PHRASES = 3000, 10_000
 ANSWER_PROMPT = "a photo of {}"
 
 
 def phrases_in(question: str) -> list[str]:
-    """Its words, and its pairs of neighbouring words."""
+    """The question's unigrams and bigrams: its words, and its pairs of neighbouring words."""
     words = regex.findall(r"[^\W_]+", question.lower())
     return words + [f"{a} {b}" for a, b in pairwise(words)]
 
@@ -57,14 +57,14 @@ class Answerer(nn.Module):
         self.classify, self.trust = nn.Linear(width, len(answers)), nn.Linear(width, 2)
 
     def forward(
-        self, images: Tensor, questions: Tensor, texts: Sequence[str], sighted: Tensor
+        self, images: Tensor, questions: Tensor, texts: Sequence[str], has_image: Tensor
     ) -> Tensor:
-        """[batch, answers]. Where `sighted` is False, the image is hidden."""
+        """[batch, answers]. Where `has_image` is False, the image is hidden."""
         ids = [[self.phrase_ids.get(phrase, 0) for phrase in phrases_in(text)] for text in texts]
         bags = pad_sequence([torch.tensor([0, *row]) for row in ids], batch_first=True)
         mentioned = (bags[:, :, None] == self.answer_ids).any(dim=1)  # [batch, answers]
         device = self.answer_features.device
-        images = self.standard_image(images) * sighted[:, None].to(device)
+        images = self.standard_image(images) * has_image[:, None].to(device)
         questions = self.read(self.dropout(self.standard_question(questions)))
         questions = (questions + self.words(bags.to(device))).relu()  # [batch, width]
         fused = self.dropout(questions * (1 + self.see(self.dropout(images)).tanh()))
@@ -83,11 +83,11 @@ class Answering(HeadObjective):
         pairs = self.pairs
         self.questions = encoder.texts(pairs.captions, truncate=True)
         self.image_ids = torch.tensor(pairs.image_ids)
-        answers = [answer for answer, _ in Counter(pairs.answers).most_common(MOST_ANSWERS)]
+        answers = [answer for answer, _ in Counter(pairs.answers).most_common(MAX_ANSWERS)]
         label_of = {answer: label for label, answer in enumerate(answers)}
         self.labels = torch.tensor([label_of.get(answer, -1) for answer in pairs.answers])
         counts = Counter(phrase for text in pairs.captions for phrase in phrases_in(text))
-        phrases = [phrase for phrase, count in counts.most_common(MOST_PHRASES) if count > 1]
+        phrases = [phrase for phrase, count in counts.most_common(MAX_PHRASES) if count > 1]
 
         design = {"answers": answers, "phrases": phrases}
         design |= {"embed_dim": self.images.shape[1], "width": WIDTH}  # type: ignore[dict-item]
@@ -105,19 +105,19 @@ class Answering(HeadObjective):
     def loss(self, rows: Tensor, training: bool, micro_batch: int | None) -> tuple[Tensor, float]:
         """Some training images are hidden, so that the same model can answer without one."""
         self.model.train(training)
-        sighted = torch.rand(len(rows)) >= (BLIND_SHARE if training else 0)
-        plan, device = torch.stack([rows, sighted], dim=1), self.model.answer_features.device
-        logits = spread(self.logits, plan, micro_batch, device)
+        has_image = torch.rand(len(rows)) >= (IMAGE_DROPOUT if training else 0)
+        plan, device = torch.stack([rows, has_image], dim=1), self.model.answer_features.device
+        logits = forward_in_parts(self.logits, plan, micro_batch, device)
         labels = self.labels[rows].to(logits.device)
         each = F.cross_entropy(
-            logits, labels, ignore_index=-1, reduction="none", label_smoothing=SMOOTHING
+            logits, labels, ignore_index=-1, reduction="none", label_smoothing=LABEL_SMOOTHING
         )
         return each.mean(), 100 * (logits.argmax(dim=1) == labels).float().mean().item()
 
     def logits(self, plan: Tensor) -> Tensor:
-        rows, sighted = plan.T
+        rows, has_image = plan.T
         texts = [self.pairs.captions[row] for row in rows.tolist()]
-        return self.model(self.images[self.image_ids[rows]], self.questions[rows], texts, sighted)
+        return self.model(self.images[self.image_ids[rows]], self.questions[rows], texts, has_image)
 
 
 def load_answerer(path: str | Path, clip: CLIP) -> Answerer:

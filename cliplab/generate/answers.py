@@ -32,13 +32,19 @@ def best_answers(logits: Tensor, answers: Sequence[str]) -> list[list[Answer]]:
 
 @torch.inference_mode()
 def by_answerer(
-    encoder: Encoder, answerer: Answerer, images: Tensor, questions: list[str], blind: bool = False
+    encoder: Encoder,
+    answerer: Answerer,
+    images: Tensor,
+    questions: list[str],
+    hide_images: bool = False,
 ) -> list[list[Answer]]:
-    """`images` holds the feature of each question's image. With `blind`, they are hidden."""
+    """Answer with a trained answerer. `images` holds the feature of each question's image."""
     features, found = encoder.texts(questions, truncate=True), []
     for rows in torch.arange(len(questions)).split(QUESTIONS_AT_ONCE):
         texts = [questions[row] for row in rows.tolist()]
-        logits = answerer(images[rows], features[rows], texts, torch.full([len(rows)], not blind))
+        logits = answerer(
+            images[rows], features[rows], texts, torch.full([len(rows)], not hide_images)
+        )
         found += best_answers(logits, answerer.answers)
     return found
 

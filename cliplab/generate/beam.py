@@ -3,28 +3,12 @@
 import torch
 from torch import Tensor
 
+from cliplab import labs
 from cliplab.console import progress
 from cliplab.generate.captioner import END, START, Captioner
 
 BEAMS = 3
 BEAMS_AT_ONCE = 192
-
-
-def extend(texts: Tensor, scores: Tensor, log_probabilities: Tensor) -> tuple[Tensor, Tensor]:
-    """One step of the search. Returns the new texts and their scores, best first.
-
-    texts              [batch, beams, seq]     the tokens so far; becomes [batch, beams, seq + 1]
-    scores             [batch, beams]          the log-probability of each of those texts
-    log_probabilities  [batch, beams, tokens]  of each token that could come next
-    """
-    batch, beams, tokens = log_probabilities.shape
-    # Exercise beam: Score every text with every next token, and keep each image's best
-    # `beams` among all of these. Several may extend the same text. Set texts and scores.
-    scores, best = (scores[:, :, None] + log_probabilities).flatten(1).topk(beams)
-    parents, newest = best // tokens, best % tokens  # [batch, beams]
-    texts = torch.cat([texts[torch.arange(batch)[:, None], parents], newest[:, :, None]], dim=2)
-    # End of exercise.
-    return texts, scores
 
 
 def beam_search(captioner: Captioner, images: Tensor, beams: int) -> list[list[int]]:
@@ -43,7 +27,7 @@ def beam_search(captioner: Captioner, images: Tensor, beams: int) -> list[list[i
         following[ended, END] = 0  # a text that has ended stays as it is
         states = captioner(images.to(device)[active.nonzero()[:, 0]], texts[active])[:, -1]
         following[active] = captioner.logits(states).log_softmax(dim=1)
-        texts, scores = extend(texts, scores, following)
+        texts, scores = labs.lab6.extend(texts, scores, following)
     return texts[:, 0].tolist()
 
 

@@ -10,10 +10,10 @@ from torch.nn.utils.rnn import pad_sequence
 
 from cliplab import tokenizer
 from cliplab.data.pairs import Pairs
-from cliplab.embed.encoder import Encoder, token_ids
+from cliplab.embed.encoder import Encoder
 from cliplab.generate.heads import HeadObjective, Standardise, head_metadata, load_head
 from cliplab.model import CLIP, Transformer, causal_mask, random_normal
-from cliplab.train.processes import spread
+from cliplab.train.processes import forward_in_parts
 from cliplab.train.step import Recipe
 
 FORMAT = "captioner-1"
@@ -44,16 +44,15 @@ class Captioner(nn.Module):
     def forward(self, images: Tensor, text: Tensor) -> Tensor:
         """[batch, embed_dim] and [batch, seq] -> a state after each token, [batch, seq, width]."""
         images = self.standardise(images)
-        if self.training:  # or it would tell the training images apart, and recite their captions
+        if self.training:  # noise keeps it from memorising the captions of the training images
             images = images + NOISE * torch.randn_like(images)
-        words = F.embedding(text, self.token_embedding) * self.token_embedding.shape[1] ** 0.5
-        places = self.positional_embedding[: text.shape[1]]
-        x = words + places + self.see(images)[:, None]
+        x = F.embedding(text, self.token_embedding) * self.token_embedding.shape[1] ** 0.5
+        x = x + self.positional_embedding[: text.shape[1]] + self.see(images)[:, None]
         x = self.transformer(self.dropout(x).transpose(0, 1)).transpose(0, 1)
         return self.dropout(self.ln_final(x))
 
     def logits(self, states: Tensor) -> Tensor:
-        """Scores for the next token, by the same table that reads them. [..., tokens]."""
+        """Scores for the next token. The output layer is tied to the embedding. [..., tokens]."""
         return F.linear(states, self.token_embedding, self.bias)
 
     def spell(self, text: list[int]) -> str:
@@ -68,7 +67,7 @@ class Captioning(HeadObjective):
 
     def __init__(self, encoder: Encoder, pairs: Pairs, clip_name: str = "ViT-B/32", seed: int = 0):
         pairs, self.images = encoder.pairs(pairs)
-        rows = token_ids(pairs.captions, encoder.model, truncate=True)
+        rows = encoder.loaded.tokenizer.token_ids(pairs.captions, truncate=True)
         tokens = [tokenizer.START_OF_TEXT, tokenizer.END_OF_TEXT]
         tokens += sorted({token for row in rows for token in row[1:-1]})
         number = {token: i for i, token in enumerate(tokens)}
@@ -81,7 +80,9 @@ class Captioning(HeadObjective):
         torch.manual_seed(seed)
         model = Captioner(**design)  # type: ignore[arg-type]
         model.standardise.fit(self.images)
-        model.token_embedding.data = shrunk(encoder.model.token_embedding.weight[tokens], WIDTH)
+        model.token_embedding.data = principal_components(
+            encoder.model.token_embedding.weight[tokens], WIDTH
+        )
         counts = torch.cat([text[1:] for text in self.texts]).bincount(minlength=len(tokens))
         model.bias.data = (counts + 0.1).log()
         metadata = head_metadata(FORMAT, design, encoder.model, clip_name)
@@ -92,7 +93,7 @@ class Captioning(HeadObjective):
         """The cross-entropy per token, and the percentage of tokens that are predicted."""
         self.model.train(training)
         rows = rows[self.lengths[rows].argsort()]
-        sums = spread(self.sums, rows, micro_batch, self.model.bias.device).sum(dim=0)
+        sums = forward_in_parts(self.sums, rows, micro_batch, self.model.bias.device).sum(dim=0)
         loss, right = sums / int(self.lengths[rows].sum())
         return loss, 100 * right.item()
 
@@ -112,8 +113,8 @@ class Captioning(HeadObjective):
 
 
 @torch.no_grad()
-def shrunk(embeddings: Tensor, width: int) -> Tensor:
-    """CLIP's token embeddings in fewer numbers, so that similar words start out close."""
+def principal_components(embeddings: Tensor, width: int) -> Tensor:
+    """CLIP's token embeddings reduced by PCA, so that similar words start out close."""
     embeddings = (embeddings - embeddings.mean(dim=0)).cpu()
     axes = torch.linalg.eigh(embeddings.T @ embeddings).eigenvectors[:, -width:]
     return F.normalize(F.pad(embeddings @ axes, (0, width - axes.shape[1])))

@@ -5,11 +5,11 @@ from PIL import Image
 from torch import Tensor
 
 from cliplab.embed.encoder import Encoder
-from cliplab.embed.shortcuts import frozen_twin
 from cliplab.explain.ascent import paint
+from cliplab.towers.copies import frozen_copy
 
 STEPS, VIEWS = 150, 3
-AVOID = 0.3  # the weight of the negative prompt
+NEGATIVE_WEIGHT = 0.3
 LETTERING = "text, letters, words"  # CLIP can read, and would gladly just write the prompt
 
 
@@ -19,10 +19,10 @@ def paint_text(
     """A square picture of the model's own resolution."""
     device = encoder.model.logit_scale.device
     wanted, *unwanted = F.normalize(encoder.texts([prompt, LETTERING, negative_prompt])).to(device)
-    goal = wanted - AVOID * sum(unwanted[: 2 if negative_prompt else 1])  # [embed_dim]
-    tower = frozen_twin(encoder.model.visual)
+    goal = wanted - NEGATIVE_WEIGHT * sum(unwanted[: 2 if negative_prompt else 1])  # [embed_dim]
+    tower = frozen_copy(encoder.model.visual)
 
     def match(images: Tensor) -> Tensor:
         return (F.normalize(tower(images.to(device))) @ goal).mean()
 
-    return paint(match, tower.input_resolution, steps, VIEWS, seed)
+    return paint(match, encoder.loaded.preprocess, steps, VIEWS, seed)

@@ -7,6 +7,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from cliplab import labs
 from cliplab.console import progress
 from cliplab.errors import InputError
 from cliplab.generate.pipeline import hidden_states
@@ -21,20 +22,6 @@ class Sample:
     guidance: float
     steps: int
     blocked: bool  # by the safety checker, which leaves a black image
-
-
-def guide(noise: Tensor, scale: float) -> Tensor:
-    """Classifier-free guidance: [2 x batch, channels, H, W] -> [batch, channels, H, W].
-
-    The first half of `noise` was predicted for the negative prompt, which is usually
-    empty, and the second half for the prompt (Ho and Salimans, 2022).
-    """
-    # Exercise guidance: Start at the negative prompt's prediction, and go `scale` times
-    # the way from there to the prompt's. Set guided to where you arrive.
-    without, with_prompt = noise.chunk(2)
-    guided = without + scale * (with_prompt - without)
-    # End of exercise.
-    return guided
 
 
 def encode_prompts(pipeline: Any, tower: CLIP, prompt: str, negative_prompt: str = "") -> Tensor:
@@ -58,18 +45,18 @@ def diffuse(
 ) -> Sample:
     """One image. The pipeline's own guidance is off, and two hooks on its UNet do the work."""
 
-    def ask_twice(_unet: object, inputs: tuple, options: dict) -> tuple[tuple, dict]:
+    def predict_for_both_prompts(_unet: object, inputs: tuple, options: dict) -> tuple[tuple, dict]:
         latents, *others = inputs
         return (latents.repeat(2, 1, 1, 1), *others), options | {"encoder_hidden_states": prompts}
 
-    def combine(_unet: object, _inputs: object, outputs: tuple[Tensor]) -> tuple[Tensor]:
+    def apply_guidance(_unet: object, _inputs: object, outputs: tuple[Tensor]) -> tuple[Tensor]:
         bar.update()
-        return (guide(outputs[0], guidance),)
+        return (labs.lab6.guide(outputs[0], guidance),)
 
     with (
         progress(f"Guidance {guidance:g}", steps, "step") as bar,
-        pipeline.unet.register_forward_pre_hook(ask_twice, with_kwargs=True),
-        pipeline.unet.register_forward_hook(combine),
+        pipeline.unet.register_forward_pre_hook(predict_for_both_prompts, with_kwargs=True),
+        pipeline.unet.register_forward_hook(apply_guidance),
     ):
         result = pipeline(
             prompt_embeds=prompts[1:],

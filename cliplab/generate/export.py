@@ -33,8 +33,8 @@ RENAMED = (  # in this order
 START, END = "<|startoftext|>", "<|endoftext|>"
 
 
-def their_names(key: str) -> list[str]:
-    """One name, or three: queries, keys and values have a layer each there."""
+def transformers_names(key: str) -> list[str]:
+    """A key's name in transformers, or three names where it splits queries, keys and values."""
     for ours, theirs in RENAMED:
         key = key.replace(ours, theirs)
     return list(dict.fromkeys(key.replace("in_proj_", f"{letter}_proj.") for letter in "qkv"))
@@ -43,7 +43,7 @@ def their_names(key: str) -> list[str]:
 def for_transformers(weights: Weights) -> Weights:
     renamed: Weights = {}
     for key, value in weights.items():
-        names = their_names(key)
+        names = transformers_names(key)
         parts = value.chunk(3) if len(names) == 3 else [value.T if is_projection(key) else value]
         renamed |= {name: part.cpu().contiguous() for name, part in zip(names, parts, strict=True)}
     return renamed

@@ -5,16 +5,15 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
-import torch.nn.functional as F
 import xxhash
 from torch import Tensor, nn
 
-from cliplab.clip_loader import check_fit
-from cliplab.data.checkpoints import Weights, checkpoint_in, read_metadata, read_weights
+from cliplab.data.checkpoints import Weights, read_head, weights_digest
 from cliplab.data.datasets import hold_out
-from cliplab.embed.fingerprint import weights_digest
 from cliplab.errors import InputError
+from cliplab.evaluate.gap import subtract_mean, unit_mean
 from cliplab.model import CLIP
+from cliplab.towers.build import check_fit
 
 Head = TypeVar("Head", bound=nn.Module)
 
@@ -22,7 +21,7 @@ VALIDATION_SHARE = 0.05
 
 
 class Standardise(nn.Module):
-    """Takes away what all features of a kind share, and leaves numbers of about size 1."""
+    """Centres unit features on the training mean, and scales them to a variance of about 1."""
 
     mean: Tensor
 
@@ -31,15 +30,19 @@ class Standardise(nn.Module):
         self.register_buffer("mean", torch.zeros(embed_dim))
 
     def fit(self, features: Tensor) -> None:
-        self.mean.copy_(F.normalize(features).mean(dim=0))
+        self.mean.copy_(unit_mean(features))
 
     def forward(self, features: Tensor) -> Tensor:
-        centred = F.normalize(features.to(self.mean.device)) - self.mean
-        return F.normalize(centred) * len(self.mean) ** 0.5
+        return subtract_mean(features.to(self.mean.device), self.mean) * len(self.mean) ** 0.5
 
 
 class HeadObjective:
-    """All of an objective but its loss. Example i is about the image image_ids[i]."""
+    """What the two objectives share. A subclass adds the loss.
+
+    Example i is about the image image_ids[i].
+    """
+
+    new_parameters: Sequence[Tensor] = ()
 
     def __init__(
         self, model: nn.Module, metadata: dict[str, Any], image_ids: Sequence[int], data: object
@@ -47,7 +50,7 @@ class HeadObjective:
         count = max(image_ids) + 1
         if count < 2:
             raise InputError("Training needs at least two different images. Add rows to the table.")
-        # By image: a second caption of a training image would be no test.
+        # Whole images are held out, as another caption of a training image would be too easy.
         held = set(hold_out([0] * count, VALIDATION_SHARE, seed=0)[1])
         self.train_rows = [row for row, image in enumerate(image_ids) if image not in held]
         self.validation_rows = [row for row, image in enumerate(image_ids) if image in held]
@@ -69,11 +72,8 @@ def head_metadata(format: str, design: dict[str, Any], clip: CLIP, name: str) ->
 
 def load_head(path: str | Path, format: str, build: Callable[..., Head], clip: CLIP) -> Head:
     """The saved network. Another CLIP's features would give nonsense, and are refused."""
-    path = checkpoint_in(Path(path))
-    metadata = read_metadata(path, format)
-    if metadata["clip_weights"] != weights_digest(clip):
-        raise InputError(f"{path} was trained on other weights. Pass --model={metadata['model']}.")
-    head, weights = build(**metadata["design"]), read_weights(path)
+    weights, metadata = read_head(path, format, "clip_weights", clip)
+    head = build(**metadata["design"])
     check_fit(head, weights, path)
     head.load_state_dict(weights)
     return head.to(clip.logit_scale.device).eval()

@@ -6,14 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cliplab.clip_loader import SkipInitialisation
 from cliplab.console import note
-from cliplab.embed.shortcuts import twin
 from cliplab.errors import InputError
 from cliplab.files import user_path
-from cliplab.generate.export import their_names
+from cliplab.generate.export import transformers_names
 from cliplab.model import CLIP
-from cliplab.towers.variants import use_gelu
+from cliplab.towers.build import SkipInitialisation, build_clip
+from cliplab.towers.variants import Settings
 
 STABLE_DIFFUSION = "stable-diffusion-v1-5/stable-diffusion-v1-5"
 # A repository holds the same weights several times over. These are one copy, with no pickles.
@@ -70,23 +69,18 @@ def own_text_tower(encoder: Any) -> CLIP:
     config = encoder.config
     text_sizes = (config.hidden_size, config.num_attention_heads, config.num_hidden_layers)
     with SkipInitialisation():
-        model = CLIP(1, 1, 0, 1, 1, config.max_position_embeddings, config.vocab_size, *text_sizes)
-    if config.hidden_act == "gelu":
-        use_gelu(model)
+        empty = CLIP(1, 1, 0, 1, 1, config.max_position_embeddings, config.vocab_size, *text_sizes)
+    weights = empty.state_dict()
     theirs = {k.removeprefix("text_model."): v for k, v in encoder.state_dict().items()}
-    for key, parameter in model.named_parameters():
-        if their_names(key)[0].startswith("text_model."):
-            parts = [theirs[name.removeprefix("text_model.")] for name in their_names(key)]
-            parameter.data = torch.cat(parts) if len(parts) > 1 else parts[0]
-    return model.to(encoder.device).eval()
+    for key in weights:
+        if transformers_names(key)[0].startswith("text_model."):
+            parts = [theirs[name.removeprefix("text_model.")] for name in transformers_names(key)]
+            weights[key] = torch.cat(parts) if len(parts) > 1 else parts[0]
+    settings = Settings(config.hidden_act, text_heads=config.num_attention_heads)
+    return build_clip(weights, settings).to(encoder.device)
 
 
 @torch.no_grad()
 def hidden_states(model: CLIP, ids: Tensor) -> Tensor:
     """Every token after the final norm, the padding too. [batch, context_length, width]."""
-    states: list[Tensor] = []
-    model = twin(model)
-    model.ln_final.register_forward_hook(lambda _, __, x: states.append(x))
-    longest = torch.arange(ids.shape[1])[None] // (ids.shape[1] - 1)  # so that no padding is cut
-    model.encode_text(torch.cat([ids, longest]).to(model.logit_scale.device))
-    return states[0][:-1]
+    return model.text_states(model.embed_text(ids.to(model.logit_scale.device)))

@@ -3,11 +3,13 @@
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from cliplab.model import CLIP
+from cliplab.towers.copies import with_layers
 from cliplab.towers.variants import blocks_of
 
 
 class GeometricLinear(nn.Module):
-    """The same function as the linear layer, but training moves lengths and directions apart."""
+    """Computes what the linear layer does, but trains its lengths and directions separately."""
 
     def __init__(self, linear: nn.Linear):
         super().__init__()
@@ -20,17 +22,16 @@ class GeometricLinear(nn.Module):
         return F.linear(x, self.r * F.normalize(self.theta), self.bias)
 
 
-def use_geometric(model: nn.Module, last_blocks: int | None = None) -> None:
-    """In the last blocks of each tower, or in all."""
-    for part in model.modules():
-        if hasattr(part, "resblocks"):
-            for block in blocks_of(part)[-(last_blocks or 0) :]:
-                for name in ("c_fc", "c_proj"):
-                    setattr(block.mlp, name, GeometricLinear(getattr(block.mlp, name)))
+def with_geometric_mlps(model: CLIP, last_blocks: int | None = None) -> CLIP:
+    """A copy with geometric MLPs in the last blocks of each tower, or in all of them."""
+    towers = (model.visual, model.transformer)
+    blocks = [block for tower in towers for block in blocks_of(tower)[-(last_blocks or 0) :]]
+    linears = [layer for block in blocks for layer in block.mlp if isinstance(layer, nn.Linear)]
+    return with_layers(model, {linear: GeometricLinear(linear) for linear in linears})
 
 
 def fold_geometric(weights: dict[str, Tensor]) -> dict[str, Tensor]:
-    """The weights of plain linear layers, in place of each length and direction."""
+    """The weights with each pair of lengths and directions turned back into a plain matrix."""
     weights = dict(weights)
     for layer in [key.removesuffix("theta") for key in weights if key.endswith(".theta")]:
         lengths, directions = weights.pop(f"{layer}r"), weights.pop(f"{layer}theta")

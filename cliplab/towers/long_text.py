@@ -5,31 +5,17 @@ well-trained ones. They stay, and each later one is stretched into four.
 """
 
 import torch
-from torch import Tensor, nn
-
-from cliplab.errors import InputError
-from cliplab.model import CLIP, causal_mask
-from cliplab.towers.variants import blocks_of
+from torch import Tensor
 
 KEPT, FACTOR = 20, 4
 
 
 def stretched(positions: Tensor) -> Tensor:
-    """[77, width] -> [248, width]. Past the last row, its slope carries on."""
+    """[77, width] -> [248, width]. Rows are interpolated, and extrapolated past the last one."""
     rows = torch.cat([positions[KEPT:], 2 * positions[-1:] - positions[-2:-1]])
     shares = torch.arange(FACTOR, device=rows.device)[:, None] / FACTOR  # [4, 1]
     between = rows[:-1, None].lerp(rows[1:, None], shares)  # [57, 4, width]
     return torch.cat([positions[:KEPT], between.flatten(0, 1)])
-
-
-def stretch(model: CLIP) -> None:
-    """Texts of over 20 tokens get other features than before, until the model is fine-tuned."""
-    if model.context_length != 77:
-        raise InputError(f"This model reads {model.context_length} tokens. Only 77 are stretched.")
-    model.positional_embedding = nn.Parameter(stretched(model.positional_embedding.detach()))
-    model.context_length = len(model.positional_embedding)
-    for block in blocks_of(model.transformer):
-        block.attn_mask = causal_mask(model.context_length)
 
 
 def fold_long_clip(weights: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -37,7 +37,7 @@ class Bottleneck(nn.Module):
 
 
 class AttentionPool(nn.Module):
-    """The mean of a feature map asks one question of all its cells."""
+    """Attention pooling: the feature map's mean is the query, and its cells are the keys."""
 
     def __init__(self, cells: int, width: int, output_dim: int):
         super().__init__()

@@ -11,7 +11,7 @@ from cliplab.data.datasets import Dataset
 from cliplab.data.images import ImageSource
 from cliplab.data.pairs import Pairs
 from cliplab.data.prompts import fill
-from cliplab.embed.encoder import token_ids
+from cliplab.loaded_model import LoadedModel
 from cliplab.model import CLIP
 from cliplab.train.pixels import decode_once
 
@@ -63,10 +63,11 @@ def prepare(
     model: CLIP,
 ) -> Captioned:
     numbers: dict[tuple[int, ...], int] = {}
-    tokens = token_ids(captions, model, truncate=True)
+    loaded = LoadedModel.of(model)
+    tokens = loaded.tokenizer.token_ids(captions, truncate=True)
     number_of = [numbers.setdefault(ids, len(numbers)) for ids in tokens]
 
-    sources, pixels = decode_once(images, model.visual.input_resolution)
+    sources, pixels = decode_once(images, loaded.preprocess.size)
     first: dict[int, int] = {}
     texts_of: dict[int, list[int]] = {}
     for row, (source, image) in enumerate(zip(sources, pixels.numpy(), strict=True)):

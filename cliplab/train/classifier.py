@@ -8,17 +8,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cliplab.clip_loader import SkipInitialisation, check_fit
 from cliplab.console import progress
 from cliplab.data.checkpoints import checkpoint_in, read_metadata, read_weights
 from cliplab.data.datasets import Dataset
-from cliplab.data.preprocess import MEAN, STD, normalize
+from cliplab.data.preprocess import MEAN, STD, Preprocess
+from cliplab.embed.shortcuts import pruned_if_valid
 from cliplab.errors import InputError
 from cliplab.evaluate.predictions import Predictions
 from cliplab.model import CLIP, VisionTransformer
-from cliplab.towers import variants
+from cliplab.towers.build import SkipInitialisation, check_fit, vit_design
+from cliplab.towers.variants import VariantViT, ViTDesign, settings_of
 from cliplab.train.pixels import decode_once
-from cliplab.train.towers import lean
 
 FORMAT = "vit-1"
 
@@ -43,20 +43,16 @@ class Classifier:
     def __init__(self, design: Design, classes: list[str]):
         self.design, self.classes = design, classes
         sizes = (design.image_size, design.patch_size, design.width, design.depth, design.heads)
-        self.vit = VisionTransformer(*sizes, output_dim=len(classes))
-        if design.stem:
-            variants.use_stem(self.vit)
-        if design.activation == "gelu":
-            variants.use_gelu(self.vit)
-        if design.dropout:
-            variants.use_dropout(self.vit, design.dropout)
+        choices = (design.activation, design.dropout, design.stem)
+        self.vit = VariantViT(ViTDesign(*sizes, len(classes), *choices))
+        self.preprocess = Preprocess(design.image_size, design.mean, design.std)
 
     @property
     def metadata(self) -> dict[str, Any]:
         return {"format": FORMAT, "design": asdict(self.design), "classes": self.classes}
 
     def inputs(self, pixels: Tensor) -> Tensor:
-        return normalize(pixels.to(self.vit.proj.device), self.design.mean, self.design.std)
+        return self.preprocess.normalize(pixels.to(self.vit.proj.device))
 
     @torch.no_grad()
     def predictions(self, dataset: Dataset) -> Predictions:
@@ -65,7 +61,7 @@ class Classifier:
             known = ", ".join(self.classes[:3])
             raise InputError(f"The ViT knows other classes ({known}, ...). Pass its --dataset.")
         rows, pixels = decode_once(dataset.images, self.design.image_size)
-        network, parts = lean(self.vit), []
+        network, parts = pruned_if_valid(self.vit), []
         with progress("Classifying", len(rows), "image") as bar:
             for batch in pixels.split(max(1, 1600 // len(self.vit.positional_embedding))):
                 parts.append(network(self.inputs(batch)).cpu())
@@ -86,23 +82,23 @@ def load_classifier(path: str | Path) -> Classifier:
     return classifier
 
 
-def from_clip(clip: CLIP, classes: list[str], names: Tensor) -> Classifier:
-    """CLIP's image tower, starting as its zero-shot classifier. names is [classes, embed_dim]."""
+def from_clip(clip: CLIP, classes: list[str], class_features: Tensor) -> Classifier:
+    """CLIP's image tower, starting as its zero-shot classifier for these classes."""
     vit = clip.visual
     if not isinstance(vit, VisionTransformer):
         raise InputError("--init needs one of the ViT models, such as ViT-B/32.")
-    patch, width, blocks = variants.patch_size_of(vit), len(vit.proj), variants.blocks_of(vit)
-    stem = isinstance(vit.conv1, variants.ConvStem)
-    heads, activation = blocks[0].attn.num_heads, variants.activation_of(vit)
+    settings = settings_of(clip)
+    tower = vit_design(clip.state_dict(), settings)
+    sizes = (tower.resolution, tower.patch_size, tower.width, tower.layers, tower.heads)
+    design = Design(*sizes, tower.activation, tower.stem, mean=settings.mean, std=settings.std)
     with SkipInitialisation():
-        design = Design(vit.input_resolution, patch, width, len(blocks), heads, activation, stem)
         classifier = Classifier(design, classes)
     weights = vit.state_dict()
     # CLIP scales unit features by 100. Unnormalised, its features are about 10 long.
-    weights["proj"] = 10 * weights["proj"] @ (names - names.mean(dim=0)).T
+    weights["proj"] = 10 * weights["proj"] @ (class_features - class_features.mean(dim=0)).T
     classifier.vit.load_state_dict(weights)
     # The first third finds edges and textures, which serve any task. Freezing it saves time.
     new = classifier.vit.requires_grad_(False)
-    for part in (*new.transformer.resblocks[len(blocks) // 3 :], new.ln_post, new.proj):
+    for part in (*new.transformer.resblocks[tower.layers // 3 :], new.ln_post, new.proj):
         part.requires_grad_(True)
     return classifier

@@ -1,27 +1,28 @@
 """CLIP's own objective: in a batch, images pick their captions, and captions their images."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from cliplab import labs
 from cliplab.clip_loader import architecture
-from cliplab.data.checkpoints import Weights
+from cliplab.data.checkpoints import Weights, weights_digest
 from cliplab.data.datasets import hold_out
-from cliplab.embed.fingerprint import weights_digest
 from cliplab.errors import InputError
-from cliplab.evaluate.gap import modality_gap
 from cliplab.model import CLIP
-from cliplab.towers.geometric import fold_geometric, use_geometric
-from cliplab.towers.variants import use_stem
+from cliplab.towers.convert import with_stem
+from cliplab.towers.geometric import fold_geometric, with_geometric_mlps
+from cliplab.towers.registers import additions
 from cliplab.train.captioned import Captioned
-from cliplab.train.pixels import with_moves
-from cliplab.train.processes import spread
+from cliplab.train.frozen_blocks import TrainingTowers
+from cliplab.train.pixels import augmentation_plan
+from cliplab.train.processes import forward_in_parts
 from cliplab.train.step import Recipe
-from cliplab.train.towers import Towers
 
-LARGEST_SCALE = 100  # as in the paper: beyond it, training becomes unstable
+MAX_LOGIT_SCALE = 100  # as in the paper: beyond it, training becomes unstable
 VALIDATION_SHARE = 0.04
 
 FROM_SCRATCH = Recipe(epochs=4, batch_size=64, lr=5e-4)
@@ -29,28 +30,10 @@ LAST_BLOCKS = Recipe(epochs=2, batch_size=100, lr=5e-5, weight_decay=0.1)
 WHOLE = Recipe(epochs=1, batch_size=100, lr=1e-5, weight_decay=0.1, micro_batch=25)
 
 
-def contrastive_loss(logits: Tensor, positive: Tensor) -> Tensor:
-    """Symmetric InfoNCE. Both are [images, texts], and positive marks the matching pairs.
-
-    An image may match several texts, and a text several images. Each has at least one.
-    """
-    # Exercise contrastive: Each image (a row) chooses among the texts, and each text
-    # (a column) among the images. The target of a choice is spread equally over its
-    # matches. Set loss to the average of the two directions' mean cross-entropies.
-    matches = positive.float()
-    image_loss = F.cross_entropy(logits, matches / matches.sum(dim=1, keepdim=True))
-    text_loss = F.cross_entropy(logits.T, matches.T / matches.T.sum(dim=1, keepdim=True))
-    loss = (image_loss + text_loss) / 2
-    # End of exercise.
-    return loss
-
-
 def small_clip(seed: int = 0) -> CLIP:
     """An untrained CLIP for 32-pixel images, small enough for a laptop to train."""
     torch.manual_seed(seed)
-    model = CLIP(64, 32, 3, 128, 8, 77, 49408, 64, 2, 2)
-    use_stem(model.visual)
-    return model
+    return with_stem(CLIP(64, 32, 3, 128, 8, 77, 49408, 64, 2, 2))
 
 
 class Contrastive:
@@ -78,7 +61,7 @@ class Contrastive:
         self.train_rows = [images[i] for i in kept]
         self.validation_rows = [images[i] for i in held]
         self.model, self.data, self.interpolate = model, data, interpolate
-        self.gap_weight, self.vary = gap_weight, not last_blocks
+        self.gap_weight, self.augment = gap_weight, not last_blocks
         self.metadata = architecture(model)
         self.settings = {
             "data": data.digest,
@@ -90,8 +73,9 @@ class Contrastive:
             "long_text": model.context_length > 77 or None,
         }
         if geometric:
-            use_geometric(model, last_blocks)
-        self.towers = Towers(model, data.pixels, data.texts, last_blocks)
+            self.model = model = with_geometric_mlps(model, last_blocks)
+        self.new_parameters: Sequence[Tensor] = additions(model)
+        self.towers = TrainingTowers(model, data.pixels, data.texts, last_blocks)
         trained = [(name, p) for name, p in model.named_parameters() if p.requires_grad]
         self.original = {name: p.detach().clone() for name, p in trained if interpolate}
 
@@ -99,21 +83,23 @@ class Contrastive:
         """The loss, and the percentage of images whose best caption in the batch is their own."""
         texts, positive = self.data.batch(rows.tolist())
         # A mirror would make "left", and any writing, wrong.
-        plan = with_moves(rows, vary=training and self.vary, mirror=False)
-        image_features = F.normalize(spread(self.towers.images, plan, micro_batch))
+        plan = augmentation_plan(rows, augment=training and self.augment, mirror=False)
+        image_features = F.normalize(forward_in_parts(self.towers.images, plan, micro_batch))
         text_micro_batch = micro_batch and 5 * micro_batch  # a caption is far smaller than an image
-        text_features = F.normalize(spread(self.towers.captions, texts, text_micro_batch))
+        text_features = F.normalize(forward_in_parts(self.towers.captions, texts, text_micro_batch))
         with torch.autocast(image_features.device.type, enabled=False):
             logits = F.linear(image_features, text_features) * self.model.logit_scale.exp()
         positive = positive.to(logits.device)
         right = positive.gather(1, logits.argmax(dim=1, keepdim=True))
-        loss = contrastive_loss(logits, positive)
+        loss = labs.lab4.contrastive_loss(logits, positive)
         if self.gap_weight:
-            loss = loss + self.gap_weight * modality_gap(image_features, text_features) ** 2
+            loss = (
+                loss + self.gap_weight * labs.lab5.modality_gap(image_features, text_features) ** 2
+            )
         return loss, 100 * right.float().mean().item()
 
     def constrain(self) -> None:
-        self.model.logit_scale.data.clamp_(0, math.log(LARGEST_SCALE))
+        self.model.logit_scale.data.clamp_(0, math.log(MAX_LOGIT_SCALE))
 
     def finished_weights(self) -> Weights:
         weights = self.model.state_dict()

@@ -7,6 +7,7 @@ exactly as an unbroken one.
 
 import math
 import time
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
@@ -15,14 +16,14 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
+from cliplab import labs
 from cliplab.console import note, progress
 from cliplab.data.checkpoints import OPTIMISER, Weights, read_metadata, write_checkpoint
 from cliplab.errors import InputError
 from cliplab.evaluate.charts import training_curves
 from cliplab.files import atomic
-from cliplab.towers.registers import additions
 from cliplab.train.processes import is_leader
-from cliplab.train.step import Recipe, learning_rate, make_optimizer, training_step
+from cliplab.train.step import Recipe, learning_rate, make_optimizer
 
 SAVE_SECONDS = 120  # within an epoch; the most work that a kill can lose
 
@@ -32,6 +33,7 @@ class Objective(Protocol):
 
     train_rows: list[int]
     validation_rows: list[int]
+    new_parameters: Sequence[Tensor]  # added to a trained model, so they must learn faster
     settings: dict[str, Any]  # what must be the same for a run to resume
     metadata: dict[str, Any]  # what a checkpoint needs to be loaded
 
@@ -67,7 +69,7 @@ class Run:
         self.objective, self.recipe, self.out = objective, recipe, out
         parameters = [p for p in objective.model.parameters() if p.requires_grad]
         self.device = parameters[0].device
-        self.optimizer = make_optimizer(parameters, recipe, additions(objective.model))
+        self.optimizer = make_optimizer(parameters, recipe, objective.new_parameters)
         self.steps_per_epoch = math.ceil(len(objective.train_rows) / recipe.batch_size)
         self.settings = {**asdict(recipe), **objective.settings}
         del self.settings["micro_batch"]  # it may be needed to fit the memory
@@ -119,7 +121,7 @@ class Run:
         self.seed(self.state.step)
         rate = learning_rate(self.recipe, self.state.step, self.steps_per_epoch)
         for group in self.optimizer.param_groups:
-            group["lr"] = rate * group.get("haste", 1)
+            group["lr"] = rate * group.get("lr_factor", 1)
         accuracy = 0.0
 
         def compute_loss() -> Tensor:
@@ -127,7 +129,7 @@ class Run:
             loss, accuracy = self.measure(batch, training=True)
             return loss
 
-        loss = training_step(compute_loss, self.optimizer)
+        loss = labs.lab4.training_step(compute_loss, self.optimizer)
         self.objective.constrain()
         self.state.step += 1
         return loss, accuracy

@@ -1,4 +1,4 @@
-"""Training images: decoded once, and varied a little at each step."""
+"""Training images: decoded once, and augmented at each step."""
 
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,8 +16,8 @@ from cliplab.errors import InputError
 from cliplab.train.processes import is_leader
 
 
-def spool(parts: Iterable[Tensor]) -> Tensor:
-    """The parts joined along their first axis, in a temporary file in place of the memory."""
+def concatenate_on_disk(parts: Iterable[Tensor]) -> Tensor:
+    """Join the parts along their first axis, in a memory-mapped temporary file."""
     with tempfile.TemporaryFile() as file:
         array = None
         for part in parts:
@@ -53,20 +53,22 @@ def decode_once(images: Sequence[ImageSource], size: int) -> tuple[list[int], Te
                         yield pixels[None]
                     bar.update()
 
-    return rows, spool(decoded())
+    return rows, concatenate_on_disk(decoded())
 
 
-def with_moves(rows: Tensor, vary: bool, mirror: bool = True) -> Tensor:
+def augmentation_plan(rows: Tensor, augment: bool, mirror: bool = True) -> Tensor:
     """Each row with a random shift down, a shift right and a flip. [batch, 4].
 
     Drawing them for the whole batch keeps them the same however it is divided.
     """
-    moves = torch.cat([torch.randint(-8, 9, (len(rows), 2)), torch.randint(2, (len(rows), 1))], 1)
-    return torch.cat([rows[:, None], moves * torch.tensor([vary, vary, vary and mirror])], dim=1)
+    changes = torch.cat([torch.randint(-8, 9, (len(rows), 2)), torch.randint(2, (len(rows), 1))], 1)
+    return torch.cat(
+        [rows[:, None], changes * torch.tensor([augment, augment, augment and mirror])], dim=1
+    )
 
 
-def moved(pixels: Tensor, plan: Tensor) -> Tensor:
-    """The images that `with_moves` chose. A shift of 8 is a sixteenth of the side."""
+def augmented(pixels: Tensor, plan: Tensor) -> Tensor:
+    """The images that `augmentation_plan` chose. A shift of 8 is a sixteenth of the side."""
     batch, size = pixels[plan[:, 0]], pixels.shape[-1]
     margin = size // 16
     padded = F.pad(batch, [margin] * 4, mode="reflect")

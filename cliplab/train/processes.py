@@ -11,8 +11,8 @@ from torch.utils.checkpoint import checkpoint
 
 
 @contextmanager
-def joined(device: torch.device) -> Iterator[None]:
-    """Under torchrun, be one of its processes. Otherwise, do nothing."""
+def process_group(device: torch.device) -> Iterator[None]:
+    """Join torchrun's process group for the block. Without torchrun, do nothing."""
     if int(os.environ.get("WORLD_SIZE", "1")) == 1:
         yield
         return
@@ -36,7 +36,7 @@ def is_leader() -> bool:
     return os.environ.get("RANK", "0") == "0"
 
 
-def spread(
+def forward_in_parts(
     network: Callable[[Tensor], Tensor],
     rows: Tensor,
     micro_batch: int | None,

@@ -1,7 +1,7 @@
-"""One step of training, and the settings that shape it."""
+"""The settings of a training step: the recipe, the optimiser and the learning rate."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,8 +10,8 @@ from torch import Tensor
 
 from cliplab.train.processes import average_gradients
 
-LONGEST_GRADIENT = 1.0
-HASTE = 10  # times the learning rate
+MAX_GRAD_NORM = 1.0
+NEW_PARAMETER_LR_FACTOR = 10
 
 
 @dataclass(frozen=True)
@@ -29,31 +29,19 @@ class Recipe:
     seed: int = 0
 
 
-def training_step(compute_loss: Callable[[], Tensor], optimizer: torch.optim.Optimizer) -> float:
-    """Improve the weights a little, and return the loss from before."""
-    # Exercise step: Set loss to what compute_loss gives, and move the weights one
-    # step down its gradient. The last step's gradient must play no part.
-    optimizer.zero_grad()
-    loss = compute_loss()
-    loss.backward()
-    optimizer.step()
-    # End of exercise.
-    return loss.item()
-
-
 def make_optimizer(
     parameters: Sequence[Tensor], recipe: Recipe, new: Sequence[Tensor] = ()
 ) -> torch.optim.Optimizer:
     """An optimiser that averages and clips the gradient first, and refuses a non-finite one.
 
-    Those of the parameters that are `new` to a trained model have further to go.
+    The parameters in `new` were added to a trained model, and get a higher learning rate.
     """
     old = [p for p in parameters if all(p is not other for other in new)]
     # Gains, biases and the temperature have no reason to shrink towards zero.
     groups = [
         {"params": [p for p in old if p.ndim > 1], "weight_decay": recipe.weight_decay},
         {"params": [p for p in old if p.ndim <= 1], "weight_decay": 0.0},
-        {"params": list(new), "weight_decay": 0.0, "haste": HASTE},
+        {"params": list(new), "weight_decay": 0.0, "lr_factor": NEW_PARAMETER_LR_FACTOR},
     ]
     optimizer: torch.optim.Optimizer
     if recipe.optimizer == "sgd":
@@ -63,7 +51,7 @@ def make_optimizer(
 
     def before_step(*_: Any) -> None:
         average_gradients(parameters)
-        if not torch.nn.utils.clip_grad_norm_(parameters, LONGEST_GRADIENT).isfinite():
+        if not torch.nn.utils.clip_grad_norm_(parameters, MAX_GRAD_NORM).isfinite():
             raise FloatingPointError
 
     optimizer.register_step_pre_hook(before_step)

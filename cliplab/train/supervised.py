@@ -1,5 +1,6 @@
 """The supervised objective, and the presets of `cliplab train-vit`."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -9,12 +10,12 @@ from torch import Tensor
 
 from cliplab.data.checkpoints import Weights
 from cliplab.data.datasets import Dataset, hold_out
+from cliplab.embed.shortcuts import pruned_if_valid
 from cliplab.errors import InputError
 from cliplab.train.classifier import Classifier, Design
-from cliplab.train.pixels import decode_once, moved, with_moves
-from cliplab.train.processes import spread
+from cliplab.train.pixels import augmentation_plan, augmented, decode_once
+from cliplab.train.processes import forward_in_parts
 from cliplab.train.step import Recipe
-from cliplab.train.towers import lean
 
 VALIDATION_SHARE = 0.04
 
@@ -26,7 +27,7 @@ class Preset:
     augment: bool = True
 
 
-HALF = (0.5, 0.5, 0.5)  # as mean and spread, it scales pixels to [-1, 1]
+HALF = (0.5, 0.5, 0.5)  # as mean and standard deviation, it scales pixels to [-1, 1]
 PRESETS = {
     "default": Preset(
         Design(image_size=32, patch_size=8, width=128, depth=3, heads=4, stem=True),
@@ -55,21 +56,22 @@ class Supervised:
         self.labels = torch.tensor(labels)
         self.classifier, self.augment = classifier, augment
         self.model, self.metadata = classifier.vit, classifier.metadata
-        self.network = lean(classifier.vit)
+        self.new_parameters: Sequence[Tensor] = ()
+        self.network = pruned_if_valid(classifier.vit)
         digest = xxhash.xxh3_64(self.pixels.numpy().data)
         digest.update(repr((labels, train.classes)).encode())
         self.settings = {"data": digest.hexdigest(), "design": repr(classifier.design)}
 
     def loss(self, rows: Tensor, training: bool, micro_batch: int | None) -> tuple[Tensor, float]:
         self.network.train(training)
-        plan = with_moves(rows, vary=training and self.augment)
-        logits = spread(self.logits, plan, micro_batch, self.model.proj.device)
+        plan = augmentation_plan(rows, augment=training and self.augment)
+        logits = forward_in_parts(self.logits, plan, micro_batch, self.model.proj.device)
         labels = self.labels[rows].to(logits.device)
         right = logits.argmax(dim=1) == labels
         return F.cross_entropy(logits, labels), 100 * right.float().mean().item()
 
     def logits(self, plan: Tensor) -> Tensor:
-        return self.network(self.classifier.inputs(moved(self.pixels, plan)))
+        return self.network(self.classifier.inputs(augmented(self.pixels, plan)))
 
     def constrain(self) -> None:
         """Nothing is constrained."""

@@ -1,1 +1,0 @@
-from classify import *  # noqa: F403

@@ -1,1 +1,0 @@
-from clip_loader import *  # noqa: F403

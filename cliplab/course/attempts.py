@@ -1,0 +1,114 @@
+"""Runs an exercise's trial on the text of a student's file."""
+
+import linecache
+import runpy
+import sys
+import traceback
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache
+from types import FrameType, ModuleType
+from typing import Any
+
+import torch
+
+from cliplab.course.exercises import Exercise
+from cliplab.course.outputs import Snapshot, mismatch, snapshot
+from cliplab.course.time_limit import time_limit
+from cliplab.course.trial_inputs import GRADIENT, Outputs, SeededInputs
+from cliplab.project import LABS, module_name
+
+LOAD_SECONDS, TRIAL_SECONDS = 120, 10
+DETACHED = (
+    "The values are right, but the gradient is not, so training would fail.\n"
+    "It is detached somewhere. Look for .detach(), .data, .item(), a new tensor or\n"
+    "Parameter, or a function such as math.exp that gives a plain number."
+)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a trial gave: its outputs by name, or else an error."""
+
+    outputs: dict[str, Snapshot] = field(default_factory=dict)
+    error: str = ""
+    lines: list[int] = field(default_factory=list)  # the error's traceback in the student's file
+    forbidden: str = ""  # a function from the exercise's `without` that was called
+
+
+def attempt(exercise: Exercise, source: str, seed: int = 0) -> Outcome:
+    """Run the exercise's trial on this text of its file."""
+    trial = trials_of(exercise.lab)[exercise.name]
+    module = sys.modules["submission"] = ModuleType("submission")
+    module.__file__ = filename = f"<{exercise.file}>"
+    module.__package__ = module_name(exercise.file).rpartition(".")[0]
+    # This lets a debugger show the lines.
+    linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
+    try:
+        with time_limit(LOAD_SECONDS):
+            exec(compile(source, filename, "exec"), vars(module))
+        with (
+            time_limit(TRIAL_SECONDS),
+            torch.enable_grad(),
+            library_calls(exercise.without, (filename, trial.__code__.co_filename)) as called,
+        ):
+            outputs = trial(module, SeededInputs(seed))
+        snapshots = {name: snapshot(output) for name, output in outputs.items()}
+    except SyntaxError as error:
+        if error.filename == filename and error.lineno:
+            return Outcome(error=f"{type(error).__name__}: {error.msg}", lines=[error.lineno])
+        return Outcome(error=f"{type(error).__name__}: {error}")
+    except (Exception, SystemExit) as error:
+        # A time-out has the interrupted code in the traceback of its cause.
+        frames = traceback.extract_tb((error.__cause__ or error).__traceback__)
+        lines = [frame.lineno for frame in frames if frame.filename == filename and frame.lineno]
+        return Outcome(error=f"{type(error).__name__}: {error}", lines=lines)
+    return Outcome(snapshots, forbidden=called[0] if called else "")
+
+
+@cache
+def trials_of(lab: int) -> dict[str, Callable[[ModuleType, SeededInputs], Outputs]]:
+    return runpy.run_path(str(LABS[lab].checks / "trials.py"))
+
+
+@contextmanager
+def library_calls(names: Collection[str], own_files: Collection[str]) -> Iterator[list[str]]:
+    """Collect the calls of library functions with these names, under whatever alias.
+
+    Watching the calls, and not the text, leaves the student free to use such a function in
+    another exercise of the same file, or to give its name to a helper of their own.
+    """
+    called: list[str] = []
+
+    def watch(frame: FrameType, event: str, builtin: Any) -> None:
+        if event == "c_call":
+            name = builtin.__name__.removeprefix("special_")  # as in torch.special.softmax
+        elif event == "call" and frame.f_code.co_filename not in own_files:
+            name = frame.f_code.co_name
+        else:
+            return
+        if name in names:
+            called.append(name)
+
+    previous = sys.getprofile()
+    sys.setprofile(watch if names else previous)
+    try:
+        yield called
+    finally:
+        sys.setprofile(previous)
+
+
+def difference(found: Outcome, expected: Outcome, gradient: bool = True) -> str:
+    """A sentence about the first way in which two outcomes differ, or "" if they agree."""
+    if found.error or expected.error:
+        return "" if found.error == expected.error else found.error or "It raised no error."
+    for name, output in expected.outputs.items():
+        sentence = mismatch(name, found.outputs[name], output)
+        if sentence and name != GRADIENT:
+            return sentence
+        if sentence and gradient:
+            return DETACHED
+    if found.forbidden:
+        return f"It works, but the exercise is to write it without {found.forbidden}."
+    return ""

@@ -1,0 +1,64 @@
+"""What the trials in checks/labN/trials.py build their inputs from.
+
+Every parameter is random, so that no two layers are interchangeable. No two sizes
+are equal, so that a wrong axis shows. A trial replaces the parts around its
+exercise with stand-ins, so that one mistake does not fail the other exercises.
+"""
+
+import zlib
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+Outputs = dict[str, Any]  # tensors, numbers, strings, or lists and dicts of them
+GRADIENT = "gradient"
+
+
+class SeededInputs:
+    """Sizes and random numbers. Each depends only on the seed and on the name that it is given."""
+
+    def __init__(self, seed: int):
+        self.seed = seed
+        self.images, self.embed_dim, self.width, self.context, self.classes = 3, 7, 12, 11, 6
+        self.side, self.ends = 18, [8, 2, 5, 3]  # of an image; of each text
+        if seed:  # the grader uses other sizes than test.py
+            self.images, self.embed_dim, self.width, self.context, self.classes = 6, 13, 16, 15, 14
+            self.side, self.ends = 27, [11, *(2 + self.labels("ends", 4, 9)).tolist()]
+        self.seq, self.texts = 1 + (self.side // 9) ** 2, len(self.ends)
+
+    def stream(self, name: str) -> np.random.RandomState:
+        return np.random.RandomState([self.seed, zlib.crc32(name.encode())])
+
+    def normal(self, name: str, *shape: int) -> Tensor:
+        return torch.tensor(self.stream(name).standard_normal(shape), dtype=torch.float32)
+
+    def unit(self, name: str, *shape: int) -> Tensor:
+        return nn.functional.normalize(self.normal(name, *shape), dim=-1)
+
+    def labels(self, name: str, count: int, classes: int) -> Tensor:
+        return torch.tensor(self.stream(name).randint(classes, size=count), dtype=torch.int64)
+
+    def randomise(self, module: Any) -> Any:
+        for name, parameter in module.named_parameters():
+            parameter.data = 0.5 * self.normal(name, *parameter.shape)
+        return module
+
+    def token_ids(self) -> Tensor:
+        """Texts of different lengths. One holds the id 0, which is also the word "!"."""
+        ids = 1 + self.labels("ids", self.texts * self.context, 49405).view(self.texts, -1)
+        ids[:, 0], ids[0, 2] = 49406, 0
+        for row, end in enumerate(self.ends):
+            ids[row, end], ids[row, end + 1 :] = 49407, 0
+        return ids
+
+
+def with_gradient(inputs: SeededInputs, outputs: Outputs, learned: list[Tensor]) -> Outputs:
+    """Add the norm of each learned tensor's gradient to the outputs, as training depends on it."""
+    tensors = {name: y for name, y in outputs.items() if isinstance(y, Tensor)}
+    total = sum((y * inputs.normal(name, *y.shape)).sum() for name, y in tensors.items())
+    if isinstance(total, Tensor) and total.requires_grad:
+        total.backward()
+    sizes = [0.0 if x.grad is None else x.grad.norm().item() for x in learned]
+    return {**outputs, GRADIENT: torch.tensor(sizes)}

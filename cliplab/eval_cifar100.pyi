@@ -1,1 +1,0 @@
-from eval_cifar100 import *  # noqa: F403

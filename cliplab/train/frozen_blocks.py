@@ -1,0 +1,149 @@
+"""CLIP's towers for training. Frozen blocks run once per example, and their output is stored."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from cliplab.console import progress
+from cliplab.embed.shortcuts import (
+    agrees,
+    encode_without_padding,
+    pruned_if_valid,
+    text_shortcut_if_valid,
+)
+from cliplab.errors import InputError
+from cliplab.loaded_model import LoadedModel, TokenIds
+from cliplab.model import CLIP, VisionTransformer
+from cliplab.towers.copies import copy_sharing_weights
+from cliplab.towers.registers import additions
+from cliplab.train.pixels import augmented, concatenate_on_disk
+from cliplab.train.processes import is_leader
+
+TEXTS_AT_ONCE = 64  # of about one length, so that little of the work is on padding
+FROZEN_TOKENS_AT_ONCE = 1600
+
+
+class StoredTokens:
+    """The frozen blocks' output for every example, without padding, in a temporary file."""
+
+    def __init__(self, run_frozen: Callable[[Tensor], Tensor], lengths: Tensor, unit: str):
+        """`run_frozen` takes the numbers of examples, and gives [seq, batch, width]."""
+        order = lengths.argsort(stable=True)
+        self.lengths, self.starts = lengths, torch.empty_like(lengths)
+        self.starts[order] = lengths[order].cumsum(0) - lengths[order]
+
+        def outputs() -> Iterator[Tensor]:
+            with progress("Frozen blocks", len(order), unit, show=is_leader()) as bar:
+                for rows in order.split(max(1, FROZEN_TOKENS_AT_ONCE // int(lengths.max()))):
+                    with torch.no_grad():
+                        x = run_frozen(rows).transpose(0, 1).cpu()  # [batch, seq, width]
+                    yield x[torch.arange(x.shape[1]) < lengths[rows, None]]
+                    bar.update(len(rows))
+
+        self.tokens = concatenate_on_disk(outputs())  # [all tokens, width]
+
+    def __getitem__(self, rows: Tensor) -> Tensor:
+        """[seq, batch, width]. A shorter example is padded with copies of its last token."""
+        lengths = self.lengths[rows]
+        positions = torch.arange(int(lengths.max()))[:, None].minimum(lengths - 1)  # [seq, batch]
+        return self.tokens[self.starts[rows] + positions]
+
+
+class TrainingTowers:
+    """Features of the training images and texts, by their numbers.
+
+    With `last_blocks`, all that comes before those blocks is frozen.
+    """
+
+    def __init__(
+        self, model: CLIP, pixels: Tensor, texts: Sequence[TokenIds], last_blocks: int | None
+    ):
+        self.pixels, self.texts, self.last_blocks = pixels, texts, last_blocks or 0
+        self.lengths = torch.tensor([len(text) for text in texts])
+        # The copies are in evaluation mode, so a ResNet's batch norms stay as they are.
+        self.loaded = LoadedModel.of(copy_sharing_weights(model))
+        self.clip, self.device = self.loaded.network, self.loaded.device
+        self.visual = pruned_if_valid(model.visual)
+        first = torch.tensor([0])
+        shortcut = text_shortcut_if_valid(encode_without_padding, self.clip, self.ids(first))
+        self.encode_text = shortcut or self.clip.encode_text
+        self.stored_images = self.stored_texts = None
+        if not last_blocks:
+            return
+
+        freeze_all_but(model, last_blocks)
+        # Each of the two stores is valid only if the tower is made of its named steps.
+        if agrees(self.texts_in_two_steps, lambda rows: self.encode_text(self.ids(rows)), first):
+            self.stored_texts = StoredTokens(self.frozen_text_blocks, self.lengths, "text")
+        # Registers are trained and pass through the frozen blocks, whose output thus changes.
+        if not additions(model) and agrees(self.images_in_two_steps, self.whole_images, first):
+            seq = torch.full([len(pixels)], len(model.visual.positional_embedding))
+            self.stored_images = StoredTokens(self.frozen_image_blocks, seq, "image")
+
+    def images(self, plan: Tensor) -> Tensor:
+        """[batch, embed_dim] for an `augmentation_plan`. Stored tokens cannot be augmented."""
+        if self.stored_images is None:
+            return self.visual(self.normalised(augmented(self.pixels, plan)))
+        return self.last_image_blocks(self.stored_images[plan[:, 0]])
+
+    def captions(self, rows: Tensor) -> Tensor:
+        """[batch, embed_dim]."""
+        order = self.lengths[rows].argsort(stable=True)
+        features = [
+            self.encode_text(self.ids(part))
+            if self.stored_texts is None
+            else self.last_text_blocks(self.stored_texts[part], part)
+            for part in rows[order].split(TEXTS_AT_ONCE)
+        ]
+        return torch.cat(features)[order.argsort()]
+
+    def frozen_image_blocks(self, rows: Tensor) -> Tensor:
+        vit = self.clip.visual
+        x = vit.embed(self.normalised(self.pixels[rows])).transpose(0, 1)
+        return vit.transformer.resblocks[: -self.last_blocks](x)
+
+    def last_image_blocks(self, x: Tensor) -> Tensor:
+        assert isinstance(self.visual, VisionTransformer)
+        x = self.visual.transformer.resblocks[-self.last_blocks :](x.to(self.device))
+        return self.visual.pool(x.transpose(0, 1))
+
+    def frozen_text_blocks(self, rows: Tensor) -> Tensor:
+        x = self.clip.embed_text(self.ids(rows))[:, : int(self.lengths[rows].max())]
+        return self.clip.transformer.resblocks[: -self.last_blocks](x.transpose(0, 1))
+
+    def last_text_blocks(self, x: Tensor, rows: Tensor) -> Tensor:
+        x = self.clip.transformer.resblocks[-self.last_blocks :](x.to(self.device))
+        states = self.clip.ln_final(x.transpose(0, 1))
+        return self.clip.pool_text(states, self.ids(rows)[:, : len(x)])
+
+    def whole_images(self, rows: Tensor) -> Tensor:
+        return self.visual(self.normalised(self.pixels[rows]))
+
+    def images_in_two_steps(self, rows: Tensor) -> Tensor:
+        return self.last_image_blocks(self.frozen_image_blocks(rows))
+
+    def texts_in_two_steps(self, rows: Tensor) -> Tensor:
+        return self.last_text_blocks(self.frozen_text_blocks(rows), rows)
+
+    def normalised(self, pixels: Tensor) -> Tensor:
+        return self.loaded.preprocess.normalize(pixels.to(self.device))
+
+    def ids(self, rows: Tensor) -> Tensor:
+        return self.loaded.tokenizer.pad([self.texts[i] for i in rows.tolist()]).to(self.device)
+
+
+def freeze_all_but(model: CLIP, last_blocks: int) -> None:
+    """Train only the last blocks of both towers, what follows them, and any registers and gates."""
+    vit = model.visual
+    if not isinstance(vit, VisionTransformer):
+        raise InputError("A ResNet can only be trained whole. Pass --last_blocks=all.")
+    model.requires_grad_(False)
+    blocks = [
+        *vit.transformer.resblocks[-last_blocks:],
+        *model.transformer.resblocks[-last_blocks:],
+    ]
+    for part in (*blocks, vit.ln_post, vit.proj, model.ln_final, model.text_projection):
+        part.requires_grad_(True)
+    for parameter in (model.logit_scale, *additions(vit)):
+        parameter.requires_grad_(True)
