@@ -10,7 +10,7 @@ from PIL import Image
 from cliplab.commands import flags
 from cliplab.console import note
 from cliplab.errors import InputError
-from cliplab.files import atomic, check_writable, refuse_existing
+from cliplab.files import atomic, check_writable, refuse_existing, shorten_name
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -26,7 +26,7 @@ def add_picture_flag(parser: flags.Parser) -> None:
 
 
 def picture_path(out: Path | None, stem: str) -> Path:
-    """The file that --out names, or one in its folder. This refuses early what would fail."""
+    """The file that --out names, or one in its folder. Stop now if it could not be written."""
     if out and out.suffix.lower() in SUFFIXES:
         refuse_existing(out)
         check_writable(out.parent)
@@ -39,9 +39,10 @@ def picture_path(out: Path | None, stem: str) -> Path:
 
 
 def save_picture(picture: "Image.Image | Figure", path: Path, quiet: bool = False) -> Path:
-    """Save under this name or, if it is taken by now, with a number added. Returns which."""
+    """Save the picture, and return its path. A taken name gets a number, and a long one is cut."""
     numbered = (path.with_stem(f"{path.stem}-{n}") for n in itertools.count(2))
-    free = next(each for each in itertools.chain([path], numbered) if not each.exists())
+    candidates = map(shorten_name, itertools.chain([path], numbered))
+    free = next(each for each in candidates if not each.exists())
     with atomic(free) as draft:
         if isinstance(picture, Image.Image):
             picture.save(draft, quality=90, compress_level=1)
