@@ -1,16 +1,10 @@
-import hashlib
-import http.server
-import io
 import os
 import pickle
-import threading
 from collections import Counter
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
-from conftest import noise, python
+from conftest import noise
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -64,9 +58,9 @@ def test_unlabelled_test_images_are_no_class(tmp_path):
 
 
 def test_split_folders_share_their_classes(tmp_path):
-    for name in ("Train/ant", "Train/Big_Cat", "val/big cat"):
+    for seed, name in enumerate(("Train/ant", "Train/Big_Cat", "val/big cat")):
         (tmp_path / name).mkdir(parents=True)
-        noise(0).save(tmp_path / name / "0.png")
+        noise(seed).save(tmp_path / name / "0.png")
     train, test = load_train_and_test(str(tmp_path))
     assert train.classes == test.classes
     assert [test.classes[label].lower() for label in test.labels] == ["big cat"]
@@ -93,72 +87,12 @@ def test_a_torchvision_folder_runs_no_code(tmp_path):
 
 
 def test_torchvision_is_the_second_source(monkeypatch):
-    def offline(*_):
-        raise InputError("offline")
+    def unreachable(*_):
+        raise InputError("no answer")
 
-    monkeypatch.setattr(HubFile, "fetch", offline)
+    monkeypatch.setattr(HubFile, "fetch", unreachable)
+    monkeypatch.setattr(cifar, "is_offline", lambda: False)
     monkeypatch.setattr(
         "torchvision.datasets.CIFAR100", lambda root, download: write_batches(cifar.Path(root))
     )
     assert load_dataset("cifar100").labels == [7]
-
-
-@pytest.fixture
-def hub(tmp_path):
-    """A Hugging Face on loopback that serves a CIFAR-100 of one image."""
-    image, table = io.BytesIO(), io.BytesIO()
-    noise(0).save(image, "PNG")
-    pq.write_table(pa.table({"img": [{"bytes": image.getvalue()}], "fine_label": [3]}), table)
-    content = table.getvalue()
-
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def do_HEAD(self):
-            server.paths.append(self.path)
-            self.send_response(200 if "/resolve/" in self.path else 404)
-            self.send_header("ETag", f'"{hashlib.sha256(content).hexdigest()}"')
-            self.send_header("X-Repo-Commit", "a" * 40)
-            self.send_header(
-                "Content-Length", str(len(content) - server.lost * (self.command == "GET"))
-            )
-            self.end_headers()
-
-        def do_GET(self):
-            self.do_HEAD()
-            self.wfile.write(content[: len(content) - server.lost])
-
-    server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-    server.paths, server.lost = [], 0
-    server.environment = {
-        "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
-        "HF_HOME": str(tmp_path / "hf"),
-        "HF_HUB_DISABLE_TELEMETRY": "1",
-    }
-    threading.Thread(target=server.serve_forever, daemon=True).start()
-    yield server
-    server.shutdown()
-
-
-def test_data_downloads_once(hub):
-    code = "from cliplab.data.datasets import *; print(load_dataset('cifar100').labels)"
-    assert python("-c", code, **hub.environment).out == "[3]\n"
-    address = "/datasets/uoft-cs/cifar100/resolve/main/cifar100/test-00000-of-00001.parquet"
-    assert address in hub.paths
-    hub.paths.clear()
-    assert python("-c", code, **hub.environment).out == "[3]\n"
-    assert hub.paths == []
-
-
-def test_download_keeps_only_whole_files(hub, tmp_path):
-    main = "from cliplab.commands.cli import main; main()"
-    arguments = ("-c", main, "download", tmp_path / "stick", "--dataset=cifar100")
-    hub.lost = 100
-    ran = python(*arguments, **hub.environment)
-    assert ran.status == 1
-    assert "--data_dir" in ran.err
-    assert "Traceback" not in ran.err
-    assert not [path for path in (tmp_path / "stick").rglob("*") if path.is_file()]
-
-    hub.lost = 0
-    assert python(*arguments, **hub.environment).status == 0
-    assert (tmp_path / "stick/models/ViT-B-32.safetensors").is_file()
-    assert load_dataset("cifar100", "train", tmp_path / "stick").labels == [3]

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from cliplab.commands import flags
 from cliplab.commands.error_handling import command
+from cliplab.console import note
+from cliplab.data.checksums import sha256_of, verify
 from cliplab.data.cifar import CIFAR
 from cliplab.data.hub import MODELS, HubFile, model_name
 from cliplab.errors import InputError
@@ -26,11 +28,20 @@ def wanted_files(models: list[str], datasets: list[str]) -> list[HubFile]:
 
 
 def download(file: HubFile, folder: Path) -> Path:
-    """The file's place in the folder. One that is there already stays as it is."""
+    """Put the file at its place in the folder. An intact copy that is there already is kept."""
     path = folder / file.place
-    if not path.exists():
-        with atomic(path) as draft:
-            shutil.copyfile(file.fetch(), draft)
+    if path.exists():
+        if file.is_intact(path):
+            return path
+        note(f"{path} is damaged, so it is replaced.")
+        path.unlink()
+    source = file.fetch()
+    with atomic(path) as draft:
+        shutil.copyfile(source, draft)
+    # This also records the hash in the folder, so that other machines can check their copy.
+    if not verify(path, file.sha256 or sha256_of(source)):
+        path.unlink()
+        raise InputError(f"{path} was damaged while it was written. Try another disk.")
     return path
 
 

@@ -1,5 +1,6 @@
 """CIFAR-10 and CIFAR-100 (Krizhevsky, 2009): their class names, and where the images are."""
 
+import os
 import pickle
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,10 +9,12 @@ from typing import Any
 from PIL import Image
 
 from cliplab.console import note
-from cliplab.data.hub import HubFile
+from cliplab.data.hub import DamagedFileError, HubFile, is_offline
 from cliplab.data.images import ImageSource
 from cliplab.errors import InputError
-from cliplab.files import cache_folder, data_folder
+from cliplab.files import cache_folder, data_folder, private_cache_folder
+
+TIMEOUT_SECONDS = 30  # of silence from CIFAR's own server, unless HF_HUB_DOWNLOAD_TIMEOUT is set
 
 CIFAR10_CLASSES = "airplane, automobile, bird, cat, deer, dog, frog, horse, ship, truck"
 
@@ -87,34 +90,45 @@ def read_cifar(cifar: Cifar, split: str, data_dir: str | Path | None) -> Example
     """The images and labels: from this machine, else Hugging Face, else CIFAR's own server."""
     given = data_folder(data_dir)
     file = cifar.hub_file(split)
-    if given and (given / file.place).is_file():
-        return read_parquet(cifar, given / file.place)
+    if path := file.find_in(given):
+        return read_parquet(cifar, path)
     fallback = cache_folder() / "torchvision"
     for root in [given, given / cifar.name, given.parent, fallback] if given else [fallback]:
         if (root / cifar.torchvision_folder).is_dir():
             return read_batches(cifar, split, root)
     try:
-        path = file.fetch()
+        path = file.fetch(data_dir)
     except InputError as hub_error:
+        if is_offline() or isinstance(hub_error, DamagedFileError):
+            raise
         note("Hugging Face did not answer. Trying CIFAR's own server, which can be slow.")
-        try:
-            download_batches(cifar, fallback)
-        except (OSError, RuntimeError) as error:
-            raise hub_error from error
+        if not download_batches(cifar, private_cache_folder() / fallback.name):
+            raise
         return read_batches(cifar, split, fallback)
     return read_parquet(cifar, path)
 
 
-def download_batches(cifar: Cifar, root: Path) -> None:
-    """torchvision's download, moved into `root` only when it is whole."""
+def download_batches(cifar: Cifar, root: Path) -> bool:
+    """Whether torchvision's download worked. It is moved into `root` only when it is complete."""
+    import http.client
+    import socket
     import tempfile
 
     import torchvision
 
-    root.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=root) as draft:
-        getattr(torchvision.datasets, cifar.name.upper())(draft, download=True)
-        Path(draft, cifar.torchvision_folder).rename(root / cifar.torchvision_folder)
+    root.mkdir(exist_ok=True)
+    # torchvision has no timeout of its own, so it gets the default for new sockets.
+    previous_timeout = socket.getdefaulttimeout()
+    socket.setdefaulttimeout(int(os.environ.get("HF_HUB_DOWNLOAD_TIMEOUT") or TIMEOUT_SECONDS))
+    try:
+        with tempfile.TemporaryDirectory(dir=root) as draft:
+            getattr(torchvision.datasets, cifar.name.upper())(draft, download=True)
+            Path(draft, cifar.torchvision_folder).rename(root / cifar.torchvision_folder)
+    except (OSError, RuntimeError, http.client.HTTPException):
+        return False
+    finally:
+        socket.setdefaulttimeout(previous_timeout)
+    return True
 
 
 def read_parquet(cifar: Cifar, path: Path) -> Examples:
