@@ -10,6 +10,7 @@ from PIL import Image
 from cliplab.commands import flags
 from cliplab.console import note
 from cliplab.errors import InputError
+from cliplab.evaluate.fonts import add_fallback_fonts
 from cliplab.files import atomic, check_writable, refuse_existing, shorten_name
 
 if TYPE_CHECKING:
@@ -47,7 +48,8 @@ def save_picture(picture: "Image.Image | Figure", path: Path, quiet: bool = Fals
         if isinstance(picture, Image.Image):
             picture.save(draft, quality=90, compress_level=1)
         else:
-            with warnings.catch_warnings(action="ignore"):  # of letters that the font lacks
+            add_fallback_fonts(picture)
+            with warnings.catch_warnings(action="ignore"):  # a note has named any missing glyphs
                 picture.savefig(draft)
     if not quiet:
         note(f"Picture: {free}")

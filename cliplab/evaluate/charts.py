@@ -8,9 +8,10 @@ from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 
 from cliplab.evaluate.confidence import calibration_error, reliability
+from cliplab.evaluate.fonts import add_fallback_fonts
 from cliplab.evaluate.predictions import Predictions
 
-MOST_CLASSES = 100  # in a confusion matrix that can still be read
+MAX_CLASSES_SHOWN = 100  # a larger confusion matrix cannot be read
 
 
 def new_chart(width: float = 5, height: float = 4) -> tuple[Figure, Axes]:
@@ -19,10 +20,12 @@ def new_chart(width: float = 5, height: float = 4) -> tuple[Figure, Axes]:
 
 
 def confusion_matrix(predictions: Predictions) -> Figure:
-    """The share of each true class that got each answer. Of many classes, the worst are shown."""
+    """The percentage of each true class that got each answer, for the least accurate classes."""
     classes = predictions.dataset.classes
-    worst = set(list(predictions.per_class())[:MOST_CLASSES])
-    shown = [i for i, name in enumerate(classes) if name in worst or len(classes) <= MOST_CLASSES]
+    worst = set(list(predictions.per_class())[:MAX_CLASSES_SHOWN])
+    shown = [
+        i for i, name in enumerate(classes) if name in worst or len(classes) <= MAX_CLASSES_SHOWN
+    ]
     place = {label: i for i, label in enumerate(shown)}
     counts = np.zeros((len(shown), len(shown) + 1))  # the last column is for the classes not shown
     for true, answer in zip(
@@ -46,11 +49,12 @@ def confusion_matrix(predictions: Predictions) -> Figure:
         if count and len(shown) <= 15:
             colour = "white" if shares[row, column] > 35 else "black"
             axes.text(column, row, f"{count:.0f}", ha="center", va="center", color=colour)
+    add_fallback_fonts(figure, warn=False)  # in a report, the browser supplies the fonts
     return figure
 
 
 def reliability_diagram(runs: Mapping[str, Predictions]) -> Figure:
-    """Accuracy against confidence. Points above the diagonal are too modest."""
+    """Accuracy against confidence. Above the diagonal, the model is underconfident."""
     figure, axes = new_chart(5, 4.6)
     axes.plot([0, 1], [0, 1], color="grey", linestyle=":")
     for name, run in runs.items():
@@ -62,6 +66,7 @@ def reliability_diagram(runs: Mapping[str, Predictions]) -> Figure:
         axes.scatter(x, y, sizes, label=f"{name}: error {error:.3f}".replace("$", r"\$"))
     axes.set(xlabel="Confidence", ylabel="Share that is right", xlim=(0, 1.02), ylim=(0, 1.02))
     axes.legend(loc="lower right")
+    add_fallback_fonts(figure, warn=False)
     return figure
 
 
@@ -79,7 +84,7 @@ def few_shot_curve(top1: Mapping[int, float], zero_shot: float) -> Figure:
 
 
 def training_curves(history: Sequence[Mapping[str, float]]) -> Figure:
-    """Loss and accuracy after each epoch. Where the two lines part, the model is memorising."""
+    """Loss and accuracy after each epoch. A growing gap between the lines is overfitting."""
     figure = Figure((8, 3.2), layout="constrained")
     epochs = range(1, len(history) + 1)
     for axes, name, unit in zip(

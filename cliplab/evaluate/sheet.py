@@ -1,16 +1,17 @@
 """Contact sheets: small pictures in a grid, each with a line of text."""
 
-import importlib.util
+import itertools
 import math
+import unicodedata
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from cliplab.data.images import ImageSource, read_image
+from cliplab.evaluate.fonts import default_font, fallback_fonts
 
-MARGIN, LINE = 8, 22
+MARGIN, CAPTION_HEIGHT, FONT_SIZE, BASELINE = 8, 22, 13, 16  # pixels
 
 
 def thumbnail(image: ImageSource, size: int) -> Image.Image:
@@ -24,26 +25,50 @@ def thumbnail(image: ImageSource, size: int) -> Image.Image:
 def contact_sheet(
     images: Sequence[ImageSource], captions: Sequence[str], size: int = 256, columns: int = 0
 ) -> Image.Image:
-    """The images in reading order."""
+    """The images in a grid, row by row, each above its caption."""
     columns = columns or min(len(images), max(4, math.isqrt(len(images))))
     rows = math.ceil(len(images) / columns)
-    across, down = size + MARGIN, size + LINE + MARGIN
+    across, down = size + MARGIN, size + CAPTION_HEIGHT + MARGIN
     sheet = Image.new("RGB", (columns * across + MARGIN, rows * down + MARGIN), "white")
-    draw, font = ImageDraw.Draw(sheet), ImageFont.truetype(font_file(), 13)
+    captions = [one_line(caption) for caption in captions]
+    fonts = load_fonts("".join(captions))
     with ThreadPoolExecutor(4) as pool:
         pictures = pool.map(lambda image: thumbnail(image, size), images)
         for i, (picture, caption) in enumerate(zip(pictures, captions, strict=True)):
             left, top = MARGIN + i % columns * across, MARGIN + i // columns * down
             sheet.paste(picture, (left, top))
-            text = " ".join(caption.encode(errors="replace").decode().split())
-            while font.getlength(text) > size:
-                text = f"{text[:-2]}…"
-            draw.text((left, top + size + 3), text, fill="black", font=font)
+            draw_caption(sheet, (left, top + size + BASELINE), caption, size, fonts)
     return sheet
 
 
-def font_file() -> Path:
-    """Matplotlib's font, which has accents. Importing Matplotlib itself would take a second."""
-    spec = importlib.util.find_spec("matplotlib")
-    assert spec and spec.origin
-    return Path(spec.origin).parent / "mpl-data/fonts/ttf/DejaVuSans.ttf"
+def one_line(caption: str) -> str:
+    """The caption with plain spaces, and with accents joined to their letters."""
+    valid = caption.encode(errors="replace").decode()  # a file name need not be valid Unicode
+    return " ".join(unicodedata.normalize("NFC", valid).split())
+
+
+def load_fonts(text: str) -> dict[str, ImageFont.FreeTypeFont]:
+    """The font for each character of the text, and for the ellipsis."""
+    files = dict.fromkeys(f"{text}…", default_font()) | fallback_fonts(text)
+    loaded = {file: ImageFont.truetype(file, FONT_SIZE) for file in set(files.values())}
+    return {character: loaded[file] for character, file in files.items()}
+
+
+def draw_caption(
+    sheet: Image.Image,
+    start: tuple[float, float],
+    text: str,
+    width: int,
+    fonts: dict[str, ImageFont.FreeTypeFont],
+) -> None:
+    """Draw the text, cut to the width. Pillow takes one font at a time, so it is drawn in runs."""
+
+    def runs(text: str) -> list[tuple[ImageFont.FreeTypeFont, str]]:
+        return [(font, "".join(run)) for font, run in itertools.groupby(text, fonts.__getitem__)]
+
+    while text != "…" and sum(font.getlength(run) for font, run in runs(text)) > width:
+        text = f"{text[:-2]}…"
+    x, baseline = start
+    for font, run in runs(text):
+        ImageDraw.Draw(sheet).text((x, baseline), run, fill="black", font=font, anchor="ls")
+        x += font.getlength(run)
