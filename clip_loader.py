@@ -1,25 +1,37 @@
-"""A model's name or a checkpoint file -> a CLIP with its weights, and its preprocessing."""
+"""A model's name or a checkpoint file -> a CLIP with its weights, and its preprocessing.
 
-import json
+Loading has three steps. Read the weights. Find the settings that weights do not tell,
+such as the activation. Then build your model.py in the right sizes, and fill it.
+"""
+
+from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from cliplab.data.checkpoints import checkpoint_in, read_metadata, read_weights, write_checkpoint
+from cliplab.console import note
+from cliplab.data import checkpoints
+from cliplab.data.checkpoints import Weights
 from cliplab.data.hub import MODELS, model_name
 from cliplab.data.preprocess import Preprocess
 from cliplab.errors import InputError
-from cliplab.files import read_text, user_path
+from cliplab.files import user_path
 from cliplab.loaded_model import LoadedModel
 from cliplab.model import CLIP
-from cliplab.towers.build import build_clip, infer_sizes
+from cliplab.towers import open_clip_config
+from cliplab.towers.build import build_clip, image_resolution, infer_sizes
 from cliplab.towers.convert import without_additions
+from cliplab.towers.copies import unwrapped
+from cliplab.towers.devices import check_device
 from cliplab.towers.geometric import fold_geometric
+from cliplab.towers.lineage import descends_from_openai
 from cliplab.towers.long_text import fold_long_clip
-from cliplab.towers.variants import Settings, settings_of
+from cliplab.towers.variants import ACTIVATIONS, Settings, blocks_of, settings_of
 
 FORMAT = "clip-1"
+WIDEST_OPENAI_VIT = 1024
 
 
 def available_models() -> list[str]:
@@ -28,69 +40,47 @@ def available_models() -> list[str]:
 
 
 def load(
-    name_or_path: str | Path = "ViT-B/32",
-    device: str | torch.device = "cpu",
+    name: str | Path = "ViT-B/32",
+    device: str | int | torch.device = "cpu",
     jit: bool = False,
     download_root: str | Path | None = None,
     additions: bool = True,
+    activation: str | None = None,
 ) -> tuple[CLIP, Preprocess]:
     """The model, in float32 and ready to evaluate, and the function that prepares its images.
 
-    `download_root` is a folder written by `cliplab download`, and is searched first.
-    `jit` is accepted as in OpenAI's package, and changes nothing.
-    Without `additions`, a model's registers and gates are left out.
+    `jit` is accepted as in OpenAI's package, and changes nothing. A named model is looked for
+    in `download_root`, and put there if it is not. `load_model` explains the other arguments.
     """
-    loaded = load_model(name_or_path, device, download_root, additions)
+    if download_root is not None and not user_path(name).exists():
+        name = find_in_download_root(str(name), user_path(download_root))
+    loaded = load_model(name, device, None, additions, activation)
     return loaded.network, loaded.preprocess
 
 
 def load_model(
     name: str | Path,
-    device: str | torch.device = "cpu",
+    device: str | int | torch.device = "cpu",
     data_dir: str | Path | None = None,
     additions: bool = True,
+    activation: str | None = None,
 ) -> LoadedModel:
-    """The network with its tokenizer, its preprocessing and its scoring."""
+    """The network with its tokenizer, its preprocessing and its scoring.
+
+    Without `additions`, a model's registers and gates are left out. `activation` is "gelu" or
+    "quick_gelu", and is needed for a checkpoint that does not tell which it was trained with.
+    """
     device = check_device(device)
     path = find_checkpoint(str(name), data_dir)
-    metadata = read_metadata(path, FORMAT, required=False)
-    weights = fold_long_clip(fold_geometric(read_weights(path)))
-    activation = metadata.get("activation") or open_clip_activation(path)
-    settings = Settings(activation, text_heads=metadata.get("sizes", {}).get("transformer_heads"))
+    weights = fold_long_clip(fold_geometric(checkpoints.read_weights(path)))
+    settings = find_settings(path, weights, activation)
     network = build_clip(weights if additions else without_additions(weights), settings, path)
     return LoadedModel.of(network.to(device))
 
 
-def save(model: CLIP, path: str | Path) -> None:
-    """A safetensors file that `load` turns into the same model."""
-    write_checkpoint(Path(path), model.state_dict(), architecture(model))
-
-
-def architecture(model: CLIP) -> dict[str, Any]:
-    """What a checkpoint records beside the weights."""
-    sizes, settings = infer_sizes(model.state_dict()), settings_of(model)
-    sizes["transformer_heads"] = settings.text_heads or sizes["transformer_heads"]
-    return {"format": FORMAT, "sizes": sizes, "activation": settings.activation}
-
-
-def check_device(name: str | torch.device) -> torch.device:
-    """The device, set to full float32, if this machine has it."""
-    if str(name) == "cpu":
-        return torch.device("cpu")
-    working = ["cpu"]
-    if torch.cuda.is_available():
-        working += ["cuda", *(f"cuda:{i}" for i in range(torch.cuda.device_count()))]
-    if torch.backends.mps.is_available():
-        working += ["mps", "mps:0"]
-    if str(name).lower() not in working:
-        raise InputError(f"The device {name} is not available. These work: {', '.join(working)}.")
-    torch.backends.cudnn.allow_tf32 = False  # or CUDA's convolutions keep only 10 bits
-    return torch.device(str(name).lower())
-
-
 def find_checkpoint(name: str, data_dir: str | Path | None) -> Path:
     """The file that a name or a path stands for."""
-    path = checkpoint_in(user_path(name))
+    path = checkpoints.checkpoint_in(user_path(name))
     if path.is_file():
         return path
     if known := model_name(name):
@@ -98,15 +88,74 @@ def find_checkpoint(name: str, data_dir: str | Path | None) -> Path:
     raise InputError(f"{name} is neither a file nor a model. The models are {', '.join(MODELS)}.")
 
 
-def open_clip_activation(checkpoint: Path) -> str:
-    """Weights do not tell the activation. open_clip records it in a file beside them."""
-    path = checkpoint.with_name("open_clip_config.json")
-    if not path.is_file():
-        return "quick_gelu"
-    try:
-        config = json.loads(read_text(path))["model_cfg"]
-    except (ValueError, KeyError, TypeError):
-        raise InputError(f"{path} is damaged. Copy it again.") from None
-    if config.get("vision_cfg", {}).get("head_width", 64) != 64:
-        raise InputError(f"{path} asks for attention heads that are not 64 wide, as CLIP's are.")
-    return "quick_gelu" if config.get("quick_gelu") else "gelu"
+def find_in_download_root(name: str, folder: Path) -> str | Path:
+    """The file that OpenAI's package has left in the folder, or else our own copy in it."""
+    theirs = folder / f"{name.replace('/', '-').replace('@', '-')}.pt"
+    if theirs.is_file():
+        return theirs
+    if known := model_name(name):
+        with suppress(PermissionError):  # a class may share a folder that it cannot write to
+            return MODELS[known].copy_into(folder)
+    return name
+
+
+def find_settings(path: Path, weights: Weights, activation: str | None) -> Settings:
+    """What the weights do not tell. It comes from the file, a config or the user: never a guess."""
+    if activation not in (None, *ACTIVATIONS):
+        raise InputError(f"{activation} is not an activation. Use {' or '.join(ACTIVATIONS)}.")
+    sizes = infer_sizes(weights, path)
+    config = path.with_name(open_clip_config.FILE_NAME)
+    if metadata := checkpoints.read_metadata(path, FORMAT, required=False):
+        basic = {"activation": metadata["activation"]}
+        basic["text_heads"] = metadata["sizes"]["transformer_heads"]
+        settings = Settings(**metadata.get("settings", basic))
+    elif config.is_file():
+        settings = open_clip_config.read_config(config, sizes, image_resolution(weights))
+    elif checkpoints.is_torchscript(path) or descends_from_openai(weights):
+        return Settings(activation or "quick_gelu")  # only OpenAI's own TorchScript gets this far
+    else:
+        return settings_from_user(path, sizes, activation)
+    if activation not in (None, settings.activation):
+        note(f"{path} says that its activation is {settings.activation}, so that is used.")
+    return settings
+
+
+def settings_from_user(path: Path, sizes: dict[str, int], activation: str | None) -> Settings:
+    """Naming the activation vouches that the heads and the preprocessing are OpenAI's."""
+    remedy = f"Put its {open_clip_config.FILE_NAME} beside it"
+    widths = (sizes["vision_width"], sizes["transformer_width"])
+    if widths[0] > WIDEST_OPENAI_VIT or any(width > 64 and width % 64 for width in widths):
+        raise InputError(f"The weights in {path} do not tell how wide its heads are. {remedy}.")
+    if activation is None:
+        raise InputError(
+            f"{path} is not from OpenAI's weights, and does not tell its activation. {remedy}. Or, "
+            "if its heads are 64 wide and its preprocessing is OpenAI's, pass --activation=gelu "
+            'or --activation=quick_gelu (in Python, activation="gelu").'
+        )
+    return Settings(activation)
+
+
+def save(model: CLIP, path: str | Path) -> None:
+    """Write a safetensors file, whatever its suffix, that `load` turns into the same model."""
+    model = unwrapped(model)
+    weights = checkpoints.without_wrappers(model.state_dict())
+    reloaded = build_clip(fold_geometric(weights), settings_of(model))
+    if activations_in(reloaded) != activations_in(model):
+        raise InputError(
+            "This model's activations were replaced, and a checkpoint records only one of "
+            f"{' and '.join(ACTIVATIONS)}. Make the change in model.py, or use torch.save."
+        )
+    checkpoints.write_checkpoint(user_path(path), weights, architecture(model))
+
+
+def activations_in(model: CLIP) -> list[type]:
+    return [type(getattr(block.mlp, "gelu", None)) for block in blocks_of(model)]
+
+
+def architecture(model: CLIP) -> dict[str, Any]:
+    """What a checkpoint records beside the weights."""
+    sizes = infer_sizes(checkpoints.without_wrappers(model.state_dict()))
+    settings = settings_of(model)
+    sizes["transformer_heads"] = settings.text_heads or sizes["transformer_heads"]
+    facts = {"sizes": sizes, "activation": settings.activation, "settings": asdict(settings)}
+    return {"format": FORMAT, **facts}

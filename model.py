@@ -68,6 +68,7 @@ class Transformer(nn.Module):
 
     def __init__(self, width: int, layers: int, heads: int, attn_mask: Tensor | None = None):
         super().__init__()
+        self.width, self.layers = width, layers
         blocks = [ResidualAttentionBlock(width, heads, attn_mask) for _ in range(layers)]
         self.resblocks = nn.Sequential(*blocks)
 

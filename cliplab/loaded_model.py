@@ -15,6 +15,7 @@ from cliplab.console import note
 from cliplab.data.preprocess import Preprocess
 from cliplab.errors import InputError
 from cliplab.model import CLIP
+from cliplab.towers.copies import unwrapped
 from cliplab.towers.variants import settings_of
 
 TokenIds = tuple[int, ...]  # one text, from its start token to its end token, without padding
@@ -74,6 +75,7 @@ class LoadedModel:
     @classmethod
     def of(cls, network: CLIP) -> "LoadedModel":
         """The record for a CLIP, however it was made."""
+        network = unwrapped(network)
         settings = settings_of(network)
         preprocess = Preprocess(network.visual.input_resolution, settings.mean, settings.std)
         scoring = SoftmaxScoring(network.logit_scale)

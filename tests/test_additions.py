@@ -60,7 +60,7 @@ def published_forward(plain, weights, gates):
 def test_the_published_layout_opens_and_switches_off(tmp_path, gates):
     plain, weights = published_layout(gates)
     save_file(weights, tmp_path / "theirs.safetensors")
-    model = cliplab.load(tmp_path / "theirs.safetensors")[0]
+    model = cliplab.load(tmp_path / "theirs.safetensors", activation="quick_gelu")[0]
     expected = published_forward(plain, weights, gates)
     assert torch.allclose(model.encode_image(IMAGES), expected, atol=1e-5)
 
@@ -74,7 +74,7 @@ def test_the_published_layout_opens_and_switches_off(tmp_path, gates):
 @pytest.mark.parametrize("fast", [False, True])
 def test_a_widened_model_in_the_encoder(tmp_path, fast):
     save_file(published_layout(2)[1], tmp_path / "theirs.safetensors")
-    model, preprocess = cliplab.load(tmp_path / "theirs.safetensors")
+    model, preprocess = cliplab.load(tmp_path / "theirs.safetensors", activation="quick_gelu")
     pictures = [noise(i) for i in range(50)]
     expected = model.encode_image(torch.stack([preprocess(picture) for picture in pictures]))
     found = cliplab.Encoder(model, fast).images(pictures)
@@ -150,7 +150,7 @@ def test_long_clips_two_tables(tiny, tmp_path):
     first, later = torch.randn(2, 248, 64)
     tables = {"positional_embedding": first, "positional_embedding_res": later}
     torch.save(tiny.state_dict() | tables, tmp_path / "longclip.pt")
-    model = cliplab.load(tmp_path / "longclip.pt")[0]
+    model = cliplab.load(tmp_path / "longclip.pt", activation="quick_gelu")[0]
     assert model.context_length == 248
     assert torch.equal(model.positional_embedding, torch.cat([first[:20], later[20:]]))
 

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from unittest import mock
 
 import pytest
 import torch
@@ -87,6 +88,21 @@ def test_bad_flags(run, name, tmp_path, monkeypatch):
     usage = run(*name.split(), "--help").out.split("\n\n")[0]
     for flag in re.findall(r"(--\w+) [A-Z{]", usage):
         assert_one_line(run(*name.split(), flag), flag)
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB"),
+        RuntimeError("MPS backend out of memory"),
+        MemoryError(),
+    ],
+    ids=["CUDA", "MPS", "Python"],
+)
+def test_running_out_of_memory(run, tables, tiny_file, monkeypatch, error):
+    monkeypatch.setattr(torch.nn.functional, "conv2d", mock.Mock(side_effect=error))
+    ran = run("classify", f"--image_path={tables / '0.png'}", f"--model={tiny_file}")
+    assert_one_line(ran, "memory has run out")
 
 
 def test_groups_and_unknown_commands(run):

@@ -1,9 +1,11 @@
 """The checker: what it accepts, what it refuses, and what it says."""
 
+import pdb
 import re
 import signal
 import subprocess
 import sys
+import time
 import tomllib
 
 import numpy as np
@@ -200,6 +202,19 @@ def test_an_endless_loop_ends_in_a_background_job(monkeypatch):
         assert "endless" in answering("predict", "for _ in range(10**9): pass").message
     finally:
         signal.signal(signal.SIGINT, handler)
+
+
+def test_the_timer_waits_at_a_breakpoint(monkeypatch):
+    def think_then_continue(_prompt):
+        time.sleep(1.5)
+        return "continue"
+
+    monkeypatch.setattr(attempts, "TRIAL_SECONDS", 0.5)
+    monkeypatch.setattr(
+        sys, "breakpointhook", lambda: pdb.Pdb(nosigint=True).set_trace(sys._getframe(1))
+    )
+    monkeypatch.setattr("builtins.input", think_then_continue)
+    assert answering("predict", "breakpoint()\npredicted = logits.argmax(1)").status == PASSED
 
 
 def test_an_earlier_exercise_blocks_a_later_one():

@@ -201,6 +201,29 @@ def test_a_damaged_cache_starts_again(tiny, computed):
     assert sum(computed) == len(IMAGES) + len(TEXTS)
 
 
+def test_a_damaged_feature_is_computed_again(tiny, computed):
+    expected = Encoder(tiny).images(IMAGES[:3])
+    content, feature = Cache().path.read_bytes(), expected[1].numpy().tobytes()
+    assert feature in content
+    Cache().path.write_bytes(content.replace(feature[8:40], b"\xff" * 32))
+    torch.testing.assert_close(Encoder(tiny).images(IMAGES[:3]), expected)
+    assert sum(computed) == 4
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no file modes")
+def test_what_a_search_leaves_in_the_cache_is_private(run, tables, tiny_file, own_cache):
+    own_cache.chmod(0o755)
+    assert run("search", tables, "red", f"--model={tiny_file}").status == 0
+    modes = {path.name: path.stat().st_mode & 0o777 for path in own_cache.iterdir()}
+    assert modes == {"embeddings-v1.sqlite": 0o600, "last-search.jpg": 0o600}
+
+
+def test_with_the_cache_off_a_search_leaves_nothing(run, tables, tiny_file, own_cache, monkeypatch):
+    monkeypatch.setenv("CLIPLAB_CACHE_MB", "0")
+    assert len(run("search", tables, "red", f"--model={tiny_file}").out.splitlines()) == 12
+    assert list(own_cache.iterdir()) == []
+
+
 def test_the_size_limit_and_clearing(monkeypatch, run):
     monkeypatch.setenv("CLIPLAB_CACHE_MB", "1")
     cache = Cache()

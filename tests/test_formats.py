@@ -2,6 +2,7 @@
 
 import json
 import sqlite3
+from contextlib import closing
 
 import pytest
 import torch
@@ -114,4 +115,8 @@ def test_embeddings_v1(own_cache):
     database.execute("CREATE TABLE entries (key BLOB PRIMARY KEY, day INTEGER, value BLOB)")
     database.execute("INSERT INTO entries VALUES (x'01', 20000, x'0000803f')")
     database.close()
-    assert dict(Cache().get([b"\1"])) == {b"\1": b"\0\0\x80\x3f"}
+    Cache().put({b"new": b"value"})
+    assert dict(Cache().get([b"new"])) == {b"new": b"value"}
+    with closing(sqlite3.connect(own_cache / "embeddings-v1.sqlite")) as database:
+        rows = database.execute("SELECT value FROM entries WHERE key = x'01'").fetchall()
+    assert rows == [(b"\0\0\x80\x3f",)]  # an earlier release that shares the cache still finds it

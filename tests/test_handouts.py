@@ -12,7 +12,7 @@ from conftest import noise, python
 from cliplab import ROOT
 from cliplab.commands.cli import COMMANDS
 from cliplab.course.handout import with_prerequisites, write_handout
-from cliplab.course.regions import REGION
+from cliplab.course.regions import REGION, with_answer
 from cliplab.project import LABS
 
 # Each lab's commands, on the `tables` fixture and a tiny model.
@@ -185,6 +185,28 @@ def test_an_unreleased_lab_is_named_or_its_figure_is_left_out(tmp_path_factory, 
     assert "lab 3 (Retrieval), which is not in this project" in retrieve
     assert compare == 0
     assert "The probe is left out until lab 2" in said and "Recall is left out until lab 3" in said
+
+
+def test_a_command_names_a_wrong_answer_until_it_is_mended(tmp_path, tiny_file):
+    write_handout(tmp_path, [1, 5], solved=[1, 4])
+    solution = (tmp_path / "model.py").read_text()
+    words = ("classify.py", "--image_path=photos/cat.jpg", f"--model={tiny_file}", "--json")
+    (tmp_path / "model.py").write_text(with_answer(solution, "residual", "x = self.mlp(x)"))
+    for _ in range(2):  # the second time, the verdict is a stored one
+        ran = python(*words, cwd=tmp_path)
+        assert (ran.status, len(json.loads(ran.out))) == (0, 1)
+        assert re.fullmatch(r"Warning: residual in model.py .*test.py --resattention\n", ran.err)
+    (tmp_path / "model.py").write_text(solution)
+    assert python(*words, cwd=tmp_path).err == ""
+
+
+def test_a_wrong_answer_is_named_only_by_commands_that_use_its_lab(tmp_path_factory, run_in):
+    handout = tmp_path_factory.mktemp("handout")
+    write_handout(handout, [1, 3], solved=[1, 3])
+    lab = handout / "labs/lab3.py"
+    lab.write_text(with_answer(lab.read_text(), "recall", "found = query_ids > 0"))
+    assert "Warning" not in run_in(handout, LAB_COMMANDS[1])[1]
+    assert run_in(handout, LAB_COMMANDS[3])[1].count("test.py --retrieval") == 1
 
 
 def test_an_untouched_handout_of_lab_1_has_no_points(run, tmp_path):

@@ -138,9 +138,9 @@ NOTEBOOKS = {
     "lab1_clip": (r"a cat +\d+\.\d%", 4),
     "lab2_beyond_zero_shot": (r"top-1 (8[5-9]|9[0-5])\.\d%", 4),
     "lab3_retrieval": (r"text_to_image=\{'r1': (7|8|10)\d\.", 2),
-    "lab4_training": (r"[3-6]\d\.\d%  a photo of a \{\}", 3),
+    "lab4_training": (r"[2-6]\d\.\d%  a photo of a \{\}", 3),
     "lab5_looking_inside": (r"gap 0\.[89]\d+\ncentred 0\.0", 5),
-    "lab6_generation": (r"the suit\? \[\('orange'", 3),
+    "lab6_generation": (r"the suit\? .*'orange'", 3),
 }
 
 

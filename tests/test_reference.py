@@ -79,7 +79,7 @@ def test_resnet_with_random_weights(tmp_path):
         if ".bn" in name or "downsample.1" in name:
             tensor.copy_(torch.rand(tensor.shape) + 0.5)
     torch.save(theirs.state_dict(), tmp_path / "resnet.pt")
-    ours, preprocess = cliplab.load(tmp_path / "resnet.pt")
+    ours, preprocess = cliplab.load(tmp_path / "resnet.pt", activation="quick_gelu")
     images = torch.randn(3, 3, 64, 64)
     assert preprocess.size == 64
     torch.testing.assert_close(

@@ -21,7 +21,7 @@ from cliplab.data.datasets import load_dataset
 from cliplab.data.preprocess import Preprocess
 from cliplab.data.prompts import PAPER_TEMPLATES
 from cliplab.errors import InputError
-from cliplab.train import captioned, loop
+from cliplab.train import captioned, loop, processes
 from cliplab.train.classifier import Classifier, Design, from_clip, load_classifier
 from cliplab.train.contrastive import Contrastive, small_clip
 from cliplab.train.loop import Run
@@ -95,6 +95,25 @@ def test_micro_batches_give_the_whole_gradient(micro_batch, last_blocks):
     job = objective(last_blocks=last_blocks)
     whole = gradients(job)
     assert_equal_gradients(gradients(job, micro_batch), whole)
+
+
+def test_micro_batches_replay_their_dropout_where_torch_cannot(monkeypatch):
+    """On MPS, torch's checkpointing does not restore the random state. Here it cannot either."""
+    monkeypatch.setattr(torch, "set_rng_state", lambda _: None)
+    weights = torch.ones(50, requires_grad=True)
+    outputs = processes.forward_in_parts(
+        lambda rows: F.dropout(weights.expand(len(rows), -1)), ROWS, 4
+    )
+    outputs.sum().backward()
+    assert torch.equal(weights.grad, outputs.sum(dim=0))
+    assert not torch.equal(outputs[:4], outputs[4:8])
+
+
+def test_more_processes_than_gpus_are_refused(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setenv("LOCAL_RANK", "1")
+    with pytest.raises(InputError, match="--nproc_per_node=1"):
+        processes.own_device(torch.device("cuda"))
 
 
 def test_stored_frozen_blocks_give_the_same_gradient():

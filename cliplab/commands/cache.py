@@ -2,7 +2,7 @@
 
 from cliplab.commands import flags
 from cliplab.commands.error_handling import command
-from cliplab.embed.cache import Cache, engine_folder
+from cliplab.embed.cache import SHEET_NAME, Cache, engine_folder
 from cliplab.files import cache_folder
 
 
@@ -14,7 +14,7 @@ def main() -> None:
     cache = Cache()
     if args.clear:
         cache.clear()
-        for file in [*engine_folder().glob("*.onnx"), *cache_folder().glob("last-search.jpg")]:
+        for file in [*engine_folder().glob("*.onnx"), *cache_folder().glob(SHEET_NAME)]:
             file.unlink()
     features = cache.path.stat().st_size if cache.path.exists() else 0
     engines = sum(engine.stat().st_size for engine in engine_folder().glob("*.onnx"))

@@ -10,6 +10,7 @@ from cliplab.console import printable
 from cliplab.data.folders import find_files
 from cliplab.data.pairs import read_pairs
 from cliplab.errors import require_extra
+from cliplab.evaluate.held_out import trained_on, without_seen
 from cliplab.generate.beam import BEAMS, write_captions
 from cliplab.generate.captioner import RECIPE, Captioning, load_captioner
 from cliplab.generate.scores import nearest_captions, score_captions
@@ -47,7 +48,8 @@ def evaluate() -> None:
     add_captioner_flags(parser)
     args = parser.parse_args()
     require_extra("generate", "pycocoevalcap")
-    pairs = read_pairs(args.pairs).sample(args.num_samples, args.seed)
+    pairs = without_seen(read_pairs(args.pairs), trained_on([args.checkpoint]))
+    pairs = pairs.sample(args.num_samples, args.seed)
     known = read_pairs(args.copy_from).captions if args.copy_from else None
     encoder = flags.load_encoder(args)
     captioner = load_captioner(args.checkpoint, encoder.model)

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 from cliplab import labs
-from cliplab.clip_loader import find_checkpoint, load
+from cliplab.clip_loader import find_checkpoint
 from cliplab.commands import flags
 from cliplab.commands.error_handling import command
 from cliplab.console import note, printable
@@ -22,6 +22,7 @@ from cliplab.data.datasets import Dataset, load_train_and_test
 from cliplab.data.pairs import Pairs, read_pairs
 from cliplab.embed.encoder import Encoder
 from cliplab.evaluate.gap import centred
+from cliplab.evaluate.held_out import trained_on, without_seen
 from cliplab.evaluate.probe import fit_probe
 from cliplab.evaluate.retrieval import encode_pairs, measure_retrieval
 from cliplab.evaluate.zero_shot import class_features, predict_classes
@@ -85,10 +86,10 @@ def measure(
 
 def encoders(args: argparse.Namespace) -> Iterator[tuple[str, Encoder]]:
     for name in args.model:
-        model = load(name, args.device, download_root=args.data_dir)[0]
+        model = flags.load_model(args, name, additions=True)
         yield name, Encoder(model, args.fast)
-        if additions(model):
-            model = load(name, args.device, download_root=args.data_dir, additions=False)[0]
+        if additions(model.network):
+            model = flags.load_model(args, name, additions=False)
             yield f"{name}, no additions", Encoder(model, args.fast)
 
 
@@ -115,11 +116,12 @@ def print_table(rows: list[dict[str, Any]], dataset: str) -> None:
 @command
 def main() -> None:
     args = parse_flags()
-    pairs = read_pairs(args.pairs)
+    seen = trained_on(args.model)  # all models are tested on the same images
+    pairs = without_seen(read_pairs(args.pairs), seen)
     centre_on = read_pairs(args.centre_on) if args.centre_on else None
     train, test = load_train_and_test(args.dataset, args.data_dir)
     train = train.sample(args.num_train, args.seed)
-    test = test.sample(args.num_samples or IMAGES, args.seed)
+    test = without_seen(test, seen).sample(args.num_samples or IMAGES, args.seed)
     for name in args.model:  # a misspelt name should not wait for the others
         find_checkpoint(name, args.data_dir)
 

@@ -10,8 +10,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from cliplab.console import printable
+from cliplab.course.failing_checks import warn_about_wrong_answers
 from cliplab.errors import InputError, is_open_exercise
 from cliplab.project import ROOT
+
+OUT_OF_MEMORY = (
+    "The memory has run out. Close other programs, or use a smaller --model. In training, "
+    "pass a smaller --micro_batch, which gives the same result."
+)
 
 
 def command(main: Callable[[], None]) -> Callable[[], None]:
@@ -24,7 +30,9 @@ def command(main: Callable[[], None]) -> Callable[[], None]:
         try:
             main()
             sys.stdout.flush()
+            warn_about_wrong_answers()
         except InputError as error:
+            warn_about_wrong_answers()
             sys.exit(f"Error: {printable(str(error))}")
         except NotImplementedError as error:
             if not is_open_exercise(error):
@@ -39,8 +47,20 @@ def command(main: Callable[[], None]) -> Callable[[], None]:
         except KeyboardInterrupt:
             print("Stopped.", file=sys.stderr)
             sys.exit(130)
+        except Exception as error:
+            if is_out_of_memory(error):
+                sys.exit(f"Error: {OUT_OF_MEMORY}")
+            warn_about_wrong_answers()
+            raise
 
     return run
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """PyTorch reports it as a RuntimeError, in other words for CUDA, MPS and the CPU."""
+    words = ("out of memory", "can't allocate memory", "not enough memory")
+    is_torchs = isinstance(error, RuntimeError) and any(each in str(error) for each in words)
+    return is_torchs or isinstance(error, MemoryError)
 
 
 @contextmanager

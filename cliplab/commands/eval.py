@@ -19,6 +19,7 @@ from cliplab.data.prompts import check_template, fill, prompt_set
 from cliplab.evaluate.adapt import adapt
 from cliplab.evaluate.confidence import calibration_error, fit_temperature
 from cliplab.evaluate.expected import expected_top1
+from cliplab.evaluate.held_out import trained_on, without_seen
 from cliplab.evaluate.predictions import Predictions
 from cliplab.files import check_new_folder
 
@@ -79,7 +80,7 @@ def main() -> None:
         train, test = load_train_and_test(args.dataset, args.data_dir)
     else:
         test = load_dataset(args.dataset, "test", args.data_dir)
-    test = test.sample(args.num_samples, args.seed)
+    test = without_seen(test, trained_on([args.model])).sample(args.num_samples, args.seed)
     sets = prompt_sets(args, test.classes)
     encoder = flags.load_encoder(args)
 

@@ -64,7 +64,7 @@ def main() -> None:
     if is_folder:
         check_new_folder(args.out)
     path = args.out if is_folder else picture_path(args.out, "heatmap")
-    model = flags.load_model(args)
+    model = flags.load_model(args).network
     watcher = Watcher(model)
     jobs = [
         (method, text, Encoder(model).texts([text]) if text else None)

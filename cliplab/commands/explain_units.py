@@ -35,7 +35,7 @@ def feature() -> None:
     args = parser.parse_args()
     check_sheet(parser, len(args.layers) * len(args.features))
     path = picture_path(args.out, "features")
-    model = flags.load_model(args)
+    model = flags.load_model(args).network
     features.check_units(model, args.layers, args.features)
 
     units = [(layer, unit) for unit in args.features for layer in args.layers]
@@ -63,7 +63,7 @@ def words() -> None:
     args = parser.parse_args()
     if args.image_path.is_dir():
         parser.error(f"{args.image_path} is a folder, and this takes one image")
-    model = flags.load_model(args)
+    model = flags.load_model(args).network
     image = Encoder(model).images([args.image_path])[0]
     phrases = search.find_words(model, image, args.steps, args.seed)
     if args.json:
@@ -83,7 +83,7 @@ def gates() -> None:
     flags.add_model_flags(parser, fast=False)
     args = parser.parse_args()
     path = picture_path(args.out, "gates") if args.out or not args.json else None
-    files, model = find_files(args.image_path), flags.load_model(args)
+    files, model = find_files(args.image_path), flags.load_model(args).network
     preprocess = LoadedModel.of(model).preprocess
     batches = picture_batches(files, images_per_batch(model), 2 * preprocess.size)
     trace = trace_gates(model, (torch.stack([*map(preprocess, b.values())]) for b in batches))

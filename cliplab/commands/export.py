@@ -3,7 +3,6 @@
 cliplab export --model=runs/tuned --out=runs/text_encoder
 """
 
-from cliplab.clip_loader import load
 from cliplab.commands import flags
 from cliplab.commands.error_handling import command
 from cliplab.console import note
@@ -15,7 +14,7 @@ def main() -> None:
     parser = flags.Parser(__doc__)
     parser.add_argument("--out", type=flags.path, required=True, help="a new folder")
     flags.add_model_flag(parser)
-    flags.add_data_flag(parser)
+    flags.add_loading_flags(parser)
     args = parser.parse_args()
-    export_text_tower(load(args.model, download_root=args.data_dir)[0], args.out)
+    export_text_tower(flags.load_model(args, additions=False).network, args.out)
     note(f"Wrote {args.out}, for CLIPTextModel, CLIPTextModelWithProjection and CLIPTokenizer.")

@@ -12,7 +12,7 @@ from cliplab.project import LABS
 
 if TYPE_CHECKING:
     from cliplab.embed.encoder import Encoder
-    from cliplab.model import CLIP
+    from cliplab.loaded_model import LoadedModel
 
 Item = TypeVar("Item")
 RANGE = re.compile(r"[0-9]{1,5}(-[0-9]{1,5})?")
@@ -115,16 +115,17 @@ def add_model_flag(parser: Parser) -> None:
     parser.add_argument("--model", default="ViT-B/32", help=choices)
 
 
-def add_data_flag(parser: Parser) -> None:
-    purpose = "a folder from `cliplab download` (or set CLIPLAB_DATA)"
-    parser.add_argument("--data_dir", type=path, help=purpose)
+def add_loading_flags(parser: Parser) -> None:
+    add = parser.add_argument
+    add("--data_dir", type=path, help="a folder from `cliplab download` (or set CLIPLAB_DATA)")
+    add("--activation", choices=["gelu", "quick_gelu"], help="for a checkpoint that does not tell")
 
 
 def add_run_flags(parser: Parser) -> None:
     """For every command that runs a network."""
     add = parser.add_argument
     add("--device", default="cpu", help="cpu (default), cuda or mps")
-    add_data_flag(parser)
+    add_loading_flags(parser)
     add("--json", action="store_true", help="print one JSON document")
 
 
@@ -145,16 +146,23 @@ def add_sample_flags(parser: Parser, default: str = "all") -> None:
     add_seed_flag(parser)
 
 
-def load_model(args: argparse.Namespace) -> "CLIP":
-    """The model that the model flags describe."""
-    from cliplab.clip_loader import load
+def load_model(
+    args: argparse.Namespace, name: str | None = None, additions: bool | None = None
+) -> "LoadedModel":
+    """The model that the flags describe. `name` and `additions` overrule them."""
+    from cliplab import clip_loader
 
-    return load(args.model, args.device, False, args.data_dir, not args.no_additions)[0]
+    additions = not args.no_additions if additions is None else additions
+    device = getattr(args, "device", "cpu")
+    return clip_loader.load_model(
+        name or args.model, device, args.data_dir, additions, args.activation
+    )
 
 
 def model_as_typed(args: argparse.Namespace) -> str:
     """What must follow --model= to get this model again."""
-    return f"{args.model} --no_additions" if args.no_additions else args.model
+    activation = f" --activation={args.activation}" if args.activation else ""
+    return args.model + activation + " --no_additions" * args.no_additions
 
 
 def load_encoder(args: argparse.Namespace) -> "Encoder":

@@ -12,7 +12,6 @@ import json
 import torch.nn.functional as F
 from PIL import Image
 
-from cliplab.clip_loader import load
 from cliplab.commands import flags
 from cliplab.commands.error_handling import command
 from cliplab.commands.pictures import add_picture_flag, check_sheet, picture_path, save_picture
@@ -67,7 +66,7 @@ def by_clip(args: argparse.Namespace, encoder: Encoder) -> Made:
 
 def by_diffusion(args: argparse.Namespace, encoder: Encoder) -> Made:
     device = encoder.model.logit_scale.device
-    tower = args.text_model and load(args.text_model, device, download_root=args.data_dir)[0]
+    tower = args.text_model and flags.load_model(args, args.text_model, additions=False).network
     pipeline = load_pipeline(args.pipeline or STABLE_DIFFUSION, device)
     tower = tower or own_text_tower(pipeline.text_encoder)
     prompts = diffusion.encode_prompts(pipeline, tower, args.prompt, args.negative_prompt)

@@ -15,6 +15,7 @@ from cliplab.commands.error_handling import command
 from cliplab.commands.results import print_accuracies, summary
 from cliplab.console import note
 from cliplab.data.datasets import load_train_and_test
+from cliplab.evaluate.held_out import trained_on, without_seen
 from cliplab.evaluate.probe import few_shot_probes, fit_probe
 from cliplab.evaluate.probe_file import save_probe
 from cliplab.evaluate.zero_shot import class_features, predict_classes
@@ -38,6 +39,7 @@ def main() -> None:
     if args.out:
         check_new_folder(args.out)
     train, test = load_train_and_test(args.dataset, args.data_dir)
+    test = without_seen(test, trained_on([args.model]))
     encoder = flags.load_encoder(args)
     classes = class_features(encoder, train.classes)
     train, train_features = labs.lab1.encode_images(

@@ -6,6 +6,7 @@ from dataclasses import asdict
 from cliplab.commands import flags
 from cliplab.commands.error_handling import command
 from cliplab.data.pairs import read_pairs
+from cliplab.evaluate.held_out import trained_on, without_seen
 from cliplab.evaluate.retrieval import Retrieval, retrieve
 
 
@@ -25,7 +26,8 @@ def main() -> None:
     flags.add_sample_flags(parser)
     flags.add_model_flags(parser)
     args = parser.parse_args()
-    pairs = read_pairs(args.pairs).sample(args.num_samples, args.seed)
+    pairs = without_seen(read_pairs(args.pairs), trained_on([args.model]))
+    pairs = pairs.sample(args.num_samples, args.seed)
     result = retrieve(flags.load_encoder(args), pairs)
     if args.json:
         print(json.dumps(asdict(result)))

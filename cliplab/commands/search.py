@@ -17,9 +17,10 @@ from cliplab.commands.error_handling import command
 from cliplab.commands.pictures import MOST_ON_A_SHEET, picture_path, save_picture
 from cliplab.console import note, printable
 from cliplab.data.folders import find_files
+from cliplab.embed.cache import SHEET_NAME, limit_bytes
 from cliplab.evaluate.search import Match, search
 from cliplab.evaluate.sheet import contact_sheet
-from cliplab.files import cache_folder, user_path
+from cliplab.files import cache_folder, private_cache_folder, user_path
 
 PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".heic", ".webp")  # such a query is an example
 
@@ -28,6 +29,18 @@ def draw(matches: list[Match]) -> Image.Image:
     matches = matches[:MOST_ON_A_SHEET]
     captions = [f"{m.cosine:.3f}  {Path(m.image).name}" for m in matches]
     return contact_sheet([match.image for match in matches], captions)
+
+
+def keep_in_cache(matches: list[Match]) -> None:
+    """Save the contact sheet where only this user can open it, unless the cache is off."""
+    try:
+        (cache_folder() / SHEET_NAME).unlink(missing_ok=True)
+        if limit_bytes() == 0:
+            note("No contact sheet, as the cache is off. Name a place for it with --out.")
+        else:
+            save_picture(draw(matches), private_cache_folder() / SHEET_NAME).chmod(0o600)
+    except OSError as error:
+        note(f"No contact sheet ({error.strerror}). Name a place for it with --out.")
 
 
 def parse_flags() -> argparse.Namespace:
@@ -63,8 +76,4 @@ def main() -> None:
     if path:
         save_picture(draw(matches), path)
     elif not args.json:
-        try:
-            (path := cache_folder() / "last-search.jpg").unlink(missing_ok=True)
-            save_picture(draw(matches), path)
-        except OSError as error:
-            note(f"No contact sheet ({error.strerror}). Name a place for it with --out.")
+        keep_in_cache(matches)

@@ -25,6 +25,7 @@ from cliplab.data.labels import distinct_labels
 from cliplab.data.pairs import Pairs, read_pairs
 from cliplab.data.prompts import PAPER_TEMPLATES, check_template, fill
 from cliplab.embed.encoder import Encoder
+from cliplab.evaluate.held_out import training_record, without_seen
 from cliplab.evaluate.retrieval import encode_pairs, measure_retrieval
 from cliplab.loaded_model import LoadedModel
 from cliplab.model import CLIP
@@ -129,8 +130,10 @@ def main() -> None:
     args = parse_flags()
     device = check_out(args)
     templates = distinct_labels(map(check_template, args.prompt_template or PAPER_TEMPLATES))
-    test_pairs = args.test_pairs and read_pairs(args.test_pairs).sample(args.num_samples, args.seed)
-    model = contrastive.small_clip(args.seed) if args.from_scratch else flags.load_model(args)
+    test_pairs = args.test_pairs and read_pairs(args.test_pairs)
+    model = (
+        contrastive.small_clip(args.seed) if args.from_scratch else flags.load_model(args).network
+    )
     Encoder(model.to(device), args.fast)  # refuses --fast now, if it is going to
     if args.registers or args.gated:
         check_room_for_registers(model)
@@ -143,13 +146,18 @@ def main() -> None:
         pairs = read_pairs(args.pairs).sample(args.num_train, args.seed)
         if args.dataset != "none":
             test = load_dataset(args.dataset or "cifar100", "test", args.data_dir)
-            test = test.sample(args.num_samples or 1000, args.seed)
-        data = captioned.from_pairs(pairs, model)
+        seen, data = training_record(pairs.images, args.model), captioned.from_pairs(pairs, model)
     else:
         classes, test = load_train_and_test(args.dataset, args.data_dir)
         count = args.num_train or (None if args.from_scratch else MAX_IMAGES_TO_TUNE)
-        test = test.sample(args.num_samples, args.seed)
-        data = captioned.from_classes(classes.sample(count, args.seed), templates, model)
+        classes = classes.sample(count, args.seed)
+        seen = training_record(classes.images, args.model)
+        data = captioned.from_classes(classes, templates, model)
+    if test:
+        count = args.num_samples or (1000 if args.pairs else None)
+        test = without_seen(test, set(seen)).sample(count, args.seed)
+    if test_pairs:
+        test_pairs = without_seen(test_pairs, set(seen)).sample(args.num_samples, args.seed)
 
     if args.from_scratch:
         recipe, last_blocks, interpolate = contrastive.FROM_SCRATCH, None, 0.0
@@ -169,7 +177,7 @@ def main() -> None:
         test_pairs = pairs.select([data.sources[row] for row in objective.validation_rows])
     tests = (test, templates, test_pairs, bool(args.gap_weight))
     before = measure(Encoder(original, args.fast), *tests) if is_leader() else {}
-    history = train(args, device, recipe, objective)
+    history = train(args, device, recipe, objective, seen)
     if not is_leader():
         return
 

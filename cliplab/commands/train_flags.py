@@ -7,13 +7,16 @@ from collections.abc import Callable
 
 import torch
 
-from cliplab.clip_loader import check_device
 from cliplab.commands import flags
 from cliplab.console import note
+from cliplab.course.failing_checks import warn_about_wrong_answers
 from cliplab.data.pairs import Pairs
 from cliplab.embed.encoder import Encoder
 from cliplab.errors import InputError
+from cliplab.evaluate.held_out import training_record
 from cliplab.files import check_new_folder
+from cliplab.project import LABS
+from cliplab.towers.devices import check_device
 from cliplab.train.loop import Objective, Run
 from cliplab.train.processes import is_leader, own_device, process_group
 from cliplab.train.step import Recipe
@@ -47,9 +50,18 @@ def check_out(args: argparse.Namespace) -> torch.device:
 
 
 def train(
-    args: argparse.Namespace, device: torch.device, recipe: Recipe, objective: Objective
+    args: argparse.Namespace,
+    device: torch.device,
+    recipe: Recipe,
+    objective: Objective,
+    seen: list[str],
 ) -> list[dict[str, float]]:
-    """Run with the recipe, as far as no flag changes it. Returns the history."""
+    """Run with the recipe, as far as no flag changes it. Returns the history.
+
+    `seen` is the record of the training images, which goes into the checkpoints.
+    """
+    warn_about_wrong_answers(also=LABS[4].files)  # before the wait, and not only after it
+    objective.metadata["trained_on"] = seen
     given = {field.name: getattr(args, field.name) for field in dataclasses.fields(Recipe)}
     recipe = dataclasses.replace(recipe, **{k: v for k, v in given.items() if v is not None})
     run = Run(objective, recipe, args.out)
@@ -79,6 +91,7 @@ def train_head(
     pairs = pairs.sample(args.num_train, args.seed)
     encoder = flags.load_encoder(args)
     name = flags.model_as_typed(args)
-    history = train(args, args.device, recipe, objective(encoder, pairs, name, args.seed))
+    seen = training_record(pairs.images, args.model)
+    history = train(args, args.device, recipe, objective(encoder, pairs, name, args.seed), seen)
     if args.json and is_leader():
         print(json.dumps({"history": history}))

@@ -12,7 +12,6 @@ import math
 
 import torch
 
-from cliplab.clip_loader import check_device, load
 from cliplab.commands import flags
 from cliplab.commands.error_handling import command
 from cliplab.commands.results import print_accuracies, summary
@@ -20,9 +19,11 @@ from cliplab.commands.train_flags import add_training_flags, check_out, train
 from cliplab.console import note
 from cliplab.data.datasets import Dataset, cifar_named, load_dataset, load_train_and_test
 from cliplab.embed.encoder import Encoder
+from cliplab.evaluate.held_out import trained_on, training_record, without_seen
 from cliplab.evaluate.report import write_report
 from cliplab.evaluate.zero_shot import class_features
 from cliplab.files import check_new_folder
+from cliplab.towers.devices import check_device
 from cliplab.train.classifier import Classifier, from_clip, load_classifier
 from cliplab.train.processes import is_leader
 from cliplab.train.supervised import PRESETS, TRANSFER, Supervised
@@ -46,7 +47,7 @@ def parse_flags() -> argparse.Namespace:
 def train_classifier(args: argparse.Namespace, device: torch.device, dataset: Dataset) -> None:
     torch.manual_seed(args.seed)
     if args.init:
-        clip = load(args.init, download_root=args.data_dir, additions=False)[0]
+        clip = flags.load_model(args, args.init, additions=False).network
         names = class_features(Encoder(clip), dataset.classes)
         classifier, augment = from_clip(clip, dataset.classes, names), True
         dataset = dataset.sample(args.num_train or TRANSFER_IMAGES, args.seed)
@@ -57,7 +58,8 @@ def train_classifier(args: argparse.Namespace, device: torch.device, dataset: Da
         classifier, augment = Classifier(preset.design, dataset.classes), preset.augment
         dataset, recipe = dataset.sample(args.num_train, args.seed), preset.recipe
     classifier.vit.to(device)
-    train(args, device, recipe, Supervised(classifier, dataset, augment, args.seed))
+    objective = Supervised(classifier, dataset, augment, args.seed)
+    train(args, device, recipe, objective, training_record(dataset.images, args.init))
 
 
 @command
@@ -75,8 +77,9 @@ def main() -> None:
     if not is_leader():
         return
 
-    test, runs = test.sample(args.num_samples, args.seed), {}
     classifiers = {str(path): load_classifier(path) for path in args.checkpoint or [args.out]}
+    test = without_seen(test, trained_on(classifiers)).sample(args.num_samples, args.seed)
+    runs = {}
     for name, classifier in classifiers.items():
         classifier.vit.to(device)
         runs[name] = classifier.predictions(test)

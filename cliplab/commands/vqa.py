@@ -13,6 +13,7 @@ from cliplab.data.folders import find_files
 from cliplab.data.labels import parse_labels
 from cliplab.data.questions import read_questions
 from cliplab.embed.encoder import Encoder
+from cliplab.evaluate.held_out import trained_on, without_seen
 from cliplab.generate.answerer import RECIPE, Answering, load_answerer
 from cliplab.generate.answers import Answer, accuracy, by_answerer, by_candidates
 
@@ -70,7 +71,10 @@ def evaluate() -> None:
     add_questions_flag(parser)
     flags.add_sample_flags(parser)
     args = parse_answering_flags(parser)
-    pairs = read_questions(args.questions).sample(args.num_samples, args.seed)
+    pairs = without_seen(
+        read_questions(args.questions), trained_on([args.checkpoint or args.model])
+    )
+    pairs = pairs.sample(args.num_samples, args.seed)
     system = QuestionAnswering(args, flags.load_encoder(args))
     pairs, images = system.encoder.pairs(pairs)
     asked = (images[pairs.image_ids], pairs.captions)

@@ -5,13 +5,14 @@ A file that is already here costs no network request, and is hashed only once.
 
 import os
 import re
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
 from cliplab.console import note
-from cliplab.data.checksums import recorded_sha256, verify
+from cliplab.data.checksums import recorded_sha256, sha256_of, verify
 from cliplab.errors import InputError
-from cliplab.files import data_folder
+from cliplab.files import atomic, data_folder
 
 
 class DamagedFileError(InputError):
@@ -68,6 +69,23 @@ class HubFile:
             )
         return path
 
+    def copy_into(self, folder: Path) -> Path:
+        """Put the file at its place in the folder. An intact copy that is there is kept."""
+        path = folder / self.place
+        if path.exists():
+            if self.is_intact(path):
+                return path
+            note(f"{path} is damaged, so it is replaced.")
+            path.unlink()
+        source = self.fetch()
+        with atomic(path) as draft:
+            shutil.copyfile(source, draft)
+        # This also records the hash in the folder, so that other machines can check their copy.
+        if not verify(path, self.sha256 or sha256_of(source)):
+            path.unlink()
+            raise InputError(f"{path} was damaged while it was written. Try another disk.")
+        return path
+
     def is_intact(self, path: Path, stated: str | None = None) -> bool:
         """False if the file differs from its hash. A file with no known hash is accepted."""
         is_sha256 = re.fullmatch("[0-9a-f]{64}", stated or "")  # small files have a Git hash
@@ -121,6 +139,12 @@ def is_offline() -> bool:
     from huggingface_hub.constants import is_offline_mode
 
     return is_offline_mode()
+
+
+def is_in_hub_cache(path: Path) -> bool:
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    return path.is_relative_to(HF_HUB_CACHE)
 
 
 def blob_of(cached: Path) -> Path:

@@ -1,7 +1,9 @@
 """Pictures -> the tensors that CLIP was trained on."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,7 +19,7 @@ STD = (0.26862954, 0.26130258, 0.27577711)
 PANORAMA = 20  # times as long as it is wide
 
 
-@dataclass(frozen=True)
+@dataclass
 class Preprocess:
     """An image -> [3, size, size]: scaled, cropped to its centre and normalised."""
 
@@ -26,7 +28,26 @@ class Preprocess:
     std: Sequence[float] = STD
 
     def __call__(self, image: ImageSource) -> Tensor:
-        return self.normalize(self.pixels(image))
+        if "transforms" not in vars(self):
+            return self.normalize(self.pixels(image))
+        # The caller has seen the list, and may have changed it.
+        x: Any = read_image(image)
+        for step in self.transforms:
+            x = step(x)
+        return x
+
+    @functools.cached_property
+    def transforms(self) -> list[Callable[[Any], Any]]:
+        """The same steps as torchvision's transforms, in the order of OpenAI's package."""
+        from torchvision import transforms  # slow to import
+
+        return [
+            transforms.Resize(self.size, transforms.InterpolationMode.BICUBIC),
+            transforms.CenterCrop(self.size),
+            read_image,  # to RGB
+            transforms.ToTensor(),
+            transforms.Normalize(self.mean, self.std),
+        ]
 
     def normalize(self, pixels: Tensor) -> Tensor:
         """Values from 0 to 255 -> the network's input. [..., 3, H, W]."""

@@ -11,11 +11,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import xxhash
+
 from cliplab.console import note
 from cliplab.errors import InputError
-from cliplab.files import cache_folder
+from cliplab.files import cache_folder, private_cache_folder
 
 FILE_NAME = "embeddings-v1.sqlite"  # the number is the version of the format
+SHEET_NAME = "last-search.jpg"
 DEFAULT_LIMIT_MB = 2000
 SCHEMA = """
     PRAGMA page_size = 32768;
@@ -24,6 +27,7 @@ SCHEMA = """
     CREATE INDEX IF NOT EXISTS by_day ON entries (day);
 """
 KEYS_PER_QUERY = 500
+CHECKSUM_BYTES = 8
 
 
 def engine_folder() -> Path:
@@ -49,7 +53,7 @@ class Cache:
         self.today = int(time.time() // 86400)
 
     def get(self, keys: Sequence[bytes]) -> Iterator[tuple[bytes, bytes]]:
-        """The keys that are in the cache, each with its value."""
+        """The keys that are in the cache, each with its value. A damaged value counts as absent."""
         if not (self.readable and os.path.exists(self.path)):
             return
         stale = []
@@ -57,10 +61,12 @@ class Cache:
             for start in range(0, len(keys), KEYS_PER_QUERY):
                 some = keys[start : start + KEYS_PER_QUERY]
                 query = f"SELECT key, day, value FROM entries WHERE key IN ({'?,' * len(some)}NULL)"
-                for key, day, value in database.execute(query, some).fetchall():
+                for key, day, stored in database.execute(query, some).fetchall():
                     if day != self.today:
                         stale.append((self.today, key))
-                    yield key, value
+                    value = stored[:-CHECKSUM_BYTES] if isinstance(stored, bytes) else b""
+                    if stored == with_checksum(key, value):
+                        yield key, value
             if stale and self.writable:
                 database.executemany("UPDATE entries SET day = ? WHERE key = ?", stale)
 
@@ -68,7 +74,7 @@ class Cache:
         """Store all of the entries, or none."""
         if not (self.writable and entries):
             return
-        rows = [(key, self.today, value) for key, value in entries.items()]
+        rows = [(key, self.today, with_checksum(key, value)) for key, value in entries.items()]
         with self.tolerate_failure(), self.connect() as database:
             database.executemany("INSERT OR REPLACE INTO entries VALUES (?, ?, ?)", rows)
             while size_in_use(database) > self.limit:
@@ -85,7 +91,9 @@ class Cache:
     @contextmanager
     def connect(self) -> Iterator[sqlite3.Connection]:
         """One transaction."""
-        self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        private_cache_folder()
+        if not self.path.exists():
+            self.path.touch(mode=0o600)
         database = sqlite3.connect(self.path, timeout=30)
         try:
             if not database.execute("SELECT 1 FROM sqlite_master WHERE name = 'by_day'").fetchall():
@@ -109,6 +117,11 @@ class Cache:
             with suppress(OSError):
                 self.path.unlink()
             self.readable = self.writable = not self.path.exists()
+
+
+def with_checksum(key: bytes, value: bytes) -> bytes:
+    """The value as it is stored. SQLite does not notice damage inside a value."""
+    return value + xxhash.xxh3_64_digest(key + value)
 
 
 def size_in_use(database: sqlite3.Connection) -> int:

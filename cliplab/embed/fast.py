@@ -22,7 +22,7 @@ from cliplab.embed.fingerprint import Undescribable, tower_fingerprint
 from cliplab.embed.int8 import with_int8_layers
 from cliplab.embed.shortcuts import PrunedBlock, Tower, pruned_if_valid, with_pruned_last_block
 from cliplab.errors import InputError, require_extra
-from cliplab.files import atomic
+from cliplab.files import atomic, private_cache_folder
 from cliplab.loaded_model import LoadedModel
 from cliplab.model import VisionTransformer
 from cliplab.project import ROOT
@@ -120,6 +120,7 @@ def open_checked(engine: Path | bytes, model: LoadedModel, pictures: int) -> Tow
 def store(engine: bytes, path: Path) -> None:
     """Keep the engine for next time, in place of the oldest."""
     try:
+        private_cache_folder()
         with atomic(path) as draft:
             draft.write_bytes(engine)
         by_age = sorted(path.parent.glob("*.onnx"), key=lambda file: file.stat().st_mtime)

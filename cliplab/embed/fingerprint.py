@@ -12,6 +12,7 @@ import dis
 import sys
 from collections.abc import Iterator
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
+from typing import Any
 
 import numpy
 import PIL
@@ -50,7 +51,14 @@ def tower_fingerprint(model: LoadedModel, tower: str, engine: str = "exact") -> 
     """A digest of the weights, the attributes and the code of the "image" or the "text" tower."""
     if has_hooks(model.network):
         raise Undescribable("a hook")
-    precision = (model.device.type, torch.get_float32_matmul_precision())
+    backends: Any = torch.backends
+    products = (
+        backends.cuda.matmul,
+        backends.cudnn.conv,
+        backends.mkldnn.matmul,
+        backends.mkldnn.conv,
+    )
+    precision = [model.device.type, *(each.fp32_precision for each in products)]
     parts: list[object] = [tower, engine, VERSIONS, TOOLKIT_SOURCE, precision]
     parts.append(repr(model.preprocess if tower == "image" else model.tokenizer))
     for name, layer in model.network.named_modules(remove_duplicate=False):

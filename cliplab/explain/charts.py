@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from cliplab.evaluate.charts import new_chart
+from cliplab.evaluate.fonts import add_fallback_fonts
 from cliplab.evaluate.gap import COSINE_NAMES, Gap
 
 LABELLED_POINTS = 10
@@ -65,6 +66,7 @@ def embedding_map(
         axes.annotate(text, of_texts[i], fontsize=7, ha=side, bbox=paper, parse_math=False)
     axes.set(xticks=[], yticks=[], title={"pca": "PCA", "tsne": "t-SNE"}[method])
     figure.legend(loc="outside lower center", ncols=2)
+    add_fallback_fonts(figure, warn=False)
     return figure
 
 

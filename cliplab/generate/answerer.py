@@ -100,14 +100,14 @@ class Answering(HeadObjective):
         metadata = head_metadata(FORMAT, design, encoder.model, clip_name)
         model.to(encoder.model.logit_scale.device)
         data = (pairs.image_ids, pairs.captions, pairs.answers)
-        super().__init__(model, metadata, pairs.image_ids, data)
+        super().__init__(model, metadata, pairs, data)
 
     def loss(self, rows: Tensor, training: bool, micro_batch: int | None) -> tuple[Tensor, float]:
         """Some training images are hidden, so that the same model can answer without one."""
         self.model.train(training)
         has_image = torch.rand(len(rows)) >= (IMAGE_DROPOUT if training else 0)
-        plan, device = torch.stack([rows, has_image], dim=1), self.model.answer_features.device
-        logits = forward_in_parts(self.logits, plan, micro_batch, device)
+        plan = torch.stack([rows, has_image], dim=1)
+        logits = forward_in_parts(self.logits, plan, micro_batch)
         labels = self.labels[rows].to(logits.device)
         each = F.cross_entropy(
             logits, labels, ignore_index=-1, reduction="none", label_smoothing=LABEL_SMOOTHING

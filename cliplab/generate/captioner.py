@@ -87,13 +87,13 @@ class Captioning(HeadObjective):
         model.bias.data = (counts + 0.1).log()
         metadata = head_metadata(FORMAT, design, encoder.model, clip_name)
         model.to(encoder.model.logit_scale.device)
-        super().__init__(model, metadata, pairs.image_ids, (pairs.image_ids, rows))
+        super().__init__(model, metadata, pairs, (pairs.image_ids, rows))
 
     def loss(self, rows: Tensor, training: bool, micro_batch: int | None) -> tuple[Tensor, float]:
         """The cross-entropy per token, and the percentage of tokens that are predicted."""
         self.model.train(training)
         rows = rows[self.lengths[rows].argsort()]
-        sums = forward_in_parts(self.sums, rows, micro_batch, self.model.bias.device).sum(dim=0)
+        sums = forward_in_parts(self.sums, rows, micro_batch).sum(dim=0)
         loss, right = sums / int(self.lengths[rows].sum())
         return loss, 100 * right.item()
 

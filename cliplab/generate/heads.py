@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from cliplab.data.checkpoints import Weights, read_head, weights_digest
 from cliplab.data.datasets import hold_out
+from cliplab.data.pairs import Pairs
 from cliplab.errors import InputError
 from cliplab.evaluate.gap import subtract_mean, unit_mean
 from cliplab.model import CLIP
@@ -39,19 +40,19 @@ class Standardise(nn.Module):
 class HeadObjective:
     """What the two objectives share. A subclass adds the loss.
 
-    Example i is about the image image_ids[i].
+    Example i is caption i of the pairs.
     """
 
     new_parameters: Sequence[Tensor] = ()
 
-    def __init__(
-        self, model: nn.Module, metadata: dict[str, Any], image_ids: Sequence[int], data: object
-    ):
-        count = max(image_ids) + 1
-        if count < 2:
+    def __init__(self, model: nn.Module, metadata: dict[str, Any], pairs: Pairs, data: object):
+        from cliplab.data.copies import copy_groups  # SciPy is slow to import
+
+        image_ids, groups = pairs.image_ids, copy_groups(pairs.images)
+        if len(set(groups)) < 2:
             raise InputError("Training needs at least two different images. Add rows to the table.")
         # Whole images are held out, as another caption of a training image would be too easy.
-        held = set(hold_out([0] * count, VALIDATION_SHARE, seed=0)[1])
+        held = set(hold_out([0] * len(groups), VALIDATION_SHARE, 0, groups)[1])
         self.train_rows = [row for row, image in enumerate(image_ids) if image not in held]
         self.validation_rows = [row for row, image in enumerate(image_ids) if image in held]
         self.model, self.metadata = model, metadata

@@ -8,6 +8,7 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from cliplab.data.checkpoints import Weights
+from cliplab.data.preprocess import MEAN, STD
 from cliplab.errors import InputError
 from cliplab.model import CLIP
 from cliplab.towers.registers import RegisterViT
@@ -32,8 +33,10 @@ def build_clip(weights: Weights, settings: Settings, source: object = "the model
     sizes = infer_sizes(weights, source)
     sizes["transformer_heads"] = settings.text_heads or sizes["transformer_heads"]
     is_plain_vit = not (is_resnet(weights) or has_stem(weights) or REGISTERS in weights)
+    has_usual_heads = settings.vision_heads in (None, usual_heads(sizes["vision_width"]))
+    is_usual = (settings.activation, *settings.mean, *settings.std) == ("quick_gelu", *MEAN, *STD)
     with SkipInitialisation():
-        if is_plain_vit and settings == Settings(text_heads=settings.text_heads):
+        if is_plain_vit and has_usual_heads and is_usual:
             model = CLIP(**sizes)
         else:
             model = VariantCLIP(sizes, build_image_tower(weights, settings), settings)
@@ -74,6 +77,13 @@ def vit_sizes(weights: Weights) -> tuple[int, int, int]:
     return width, patch_size * (ConvStem.STRIDE if has_stem(weights) else 1), math.isqrt(patches)
 
 
+def image_resolution(weights: Weights) -> int:
+    if is_resnet(weights):  # it ends in a grid of cells, each 32 pixels wide, and their mean
+        return 32 * math.isqrt(len(weights["visual.attnpool.positional_embedding"]) - 1)
+    _, patch_size, grid = vit_sizes(weights)
+    return patch_size * grid
+
+
 def vit_design(weights: Weights, settings: Settings) -> ViTDesign:
     sizes = infer_sizes(weights)
     return ViTDesign(
@@ -90,9 +100,9 @@ def vit_design(weights: Weights, settings: Settings) -> ViTDesign:
 
 def build_image_tower(weights: Weights, settings: Settings) -> nn.Module:
     if is_resnet(weights):
-        cells, channels = weights["visual.attnpool.positional_embedding"].shape
+        channels = weights["visual.attnpool.positional_embedding"].shape[1]
         layers = [count_blocks(weights, f"visual.layer{i}.") for i in (1, 2, 3, 4)]
-        resolution = 32 * math.isqrt(cells - 1)
+        resolution = image_resolution(weights)
         return ModifiedResNet(
             resolution, channels // 32, layers, weights["text_projection"].shape[1]
         )

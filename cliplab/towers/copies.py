@@ -25,3 +25,10 @@ def with_layers(network: Network, replacements: Mapping[Any, nn.Module]) -> Netw
     # deepcopy treats the objects in its memo as copied already, and uses them as they are.
     memo: dict[int, Any] = {id(x): x for x in (*network.parameters(), *network.buffers())}
     return copy.deepcopy(network, memo | {id(old): new for old, new in replacements.items()})
+
+
+def unwrapped(network: Network) -> Network:
+    """The network inside torch.compile's and DataParallel's wrappers."""
+    while inner := network._modules.get("_orig_mod", network._modules.get("module")):
+        network = inner  # type: ignore[assignment]
+    return network

@@ -60,6 +60,7 @@ class VariantTransformer(Transformer):
         dropout: float = 0,
     ):
         super().__init__(width, 0, heads)
+        self.layers = layers
         self.resblocks.extend(
             VariantBlock(width, heads, mask, activation, dropout) for _ in range(layers)
         )
@@ -132,7 +133,7 @@ class VariantCLIP(CLIP):
             settings.activation,
         )
         # The weights suit only this normalisation, so it travels with them.
-        self.pixel_mean, self.pixel_std = settings.mean, settings.std
+        self.pixel_mean, self.pixel_std = tuple(settings.mean), tuple(settings.std)
 
 
 def settings_of(model: CLIP) -> Settings:

@@ -7,6 +7,7 @@ import torch
 import xxhash
 from torch import Tensor
 
+from cliplab.data.copies import copy_groups
 from cliplab.data.datasets import Dataset
 from cliplab.data.images import ImageSource
 from cliplab.data.pairs import Pairs
@@ -26,6 +27,7 @@ class Captioned:
     texts: list[tuple[int, ...]]
     texts_of: dict[int, list[int]]  # by row of pixels; a repeat of an earlier image has no entry
     sources: list[int]  # for each row of pixels, which of the given images it is
+    groups: list[int]  # for each row of pixels; copies of one picture have the same number
     digest: str
 
     def batch(self, images: list[int]) -> tuple[Tensor, Tensor]:
@@ -45,7 +47,7 @@ def from_pairs(pairs: Pairs, model: CLIP) -> Captioned:
     captions: list[list[int]] = [[] for _ in pairs.images]
     for caption, image in enumerate(pairs.image_ids):
         captions[image].append(caption)
-    return prepare(pairs.images, pairs.captions, captions, model)
+    return prepare(pairs.images, pairs.captions, captions, model, copy_groups(pairs.images))
 
 
 def from_classes(dataset: Dataset, templates: Sequence[str], model: CLIP) -> Captioned:
@@ -53,7 +55,7 @@ def from_classes(dataset: Dataset, templates: Sequence[str], model: CLIP) -> Cap
     prompts = [prompt for group in fill(templates, dataset.classes) for prompt in group]
     count = len(templates)
     captions = [range(label * count, (label + 1) * count) for label in dataset.labels]
-    return prepare(dataset.images, prompts, captions, model)
+    return prepare(dataset.images, prompts, captions, model, dataset.groups)
 
 
 def prepare(
@@ -61,6 +63,7 @@ def prepare(
     captions: Sequence[str],
     captions_of: Sequence[Iterable[int]],
     model: CLIP,
+    groups: Sequence[int] | None = None,
 ) -> Captioned:
     numbers: dict[tuple[int, ...], int] = {}
     loaded = LoadedModel.of(model)
@@ -75,4 +78,5 @@ def prepare(
         own = [*texts_of.get(same, ()), *(number_of[i] for i in captions_of[source])]
         texts_of[same] = list(dict.fromkeys(own))
     digest = xxhash.xxh3_64_hexdigest(repr((list(first), list(numbers), texts_of)).encode())
-    return Captioned(pixels, list(numbers), texts_of, sources, digest)
+    own_groups = sources if groups is None else [groups[source] for source in sources]
+    return Captioned(pixels, list(numbers), texts_of, sources, own_groups, digest)

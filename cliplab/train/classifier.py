@@ -95,7 +95,7 @@ def from_clip(clip: CLIP, classes: list[str], class_features: Tensor) -> Classif
         classifier = Classifier(design, classes)
     weights = vit.state_dict()
     # CLIP scales unit features by 100. Unnormalised, its features are about 10 long.
-    weights["proj"] = 10 * weights["proj"] @ (class_features - class_features.mean(dim=0)).T
+    weights["proj"] = 10 * weights["proj"].cpu() @ (class_features - class_features.mean(dim=0)).T
     classifier.vit.load_state_dict(weights)
     # The first third finds edges and textures, which serve any task. Freezing it saves time.
     new = classifier.vit.requires_grad_(False)

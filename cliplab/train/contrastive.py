@@ -55,9 +55,11 @@ class Contrastive:
         geometric: bool = False,
     ):
         images = list(data.texts_of)
-        if len(images) < 4 or len(data.texts) < 2:
+        groups = [data.groups[image] for image in images]
+        if len(set(groups)) < 4 or len(data.texts) < 2:
             raise InputError("Training needs at least four different images and two captions.")
-        kept, held = hold_out([0] * len(images), max(VALIDATION_SHARE, 2 / len(images)), seed)
+        share = max(VALIDATION_SHARE, 2 / len(set(groups)))
+        kept, held = hold_out([0] * len(images), share, seed, groups)
         self.train_rows = [images[i] for i in kept]
         self.validation_rows = [images[i] for i in held]
         self.model, self.data, self.interpolate = model, data, interpolate

@@ -9,6 +9,8 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
+from cliplab.errors import InputError
+
 
 @contextmanager
 def process_group(device: torch.device) -> Iterator[None]:
@@ -26,6 +28,12 @@ def process_group(device: torch.device) -> Iterator[None]:
 def own_device(device: torch.device) -> torch.device:
     """Under torchrun, each process takes a GPU of its own."""
     if device.type == "cuda" and "LOCAL_RANK" in os.environ:
+        processes, gpus = int(os.environ.get("LOCAL_WORLD_SIZE", "1")), torch.cuda.device_count()
+        if max(processes, 1 + int(os.environ["LOCAL_RANK"])) > gpus:
+            raise InputError(
+                f"There are more processes than GPUs, and each needs its own. "
+                f"Pass --nproc_per_node={gpus} to torchrun."
+            )
         device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
         torch.cuda.set_device(device)
     return device
@@ -40,26 +48,32 @@ def forward_in_parts(
     network: Callable[[Tensor], Tensor],
     rows: Tensor,
     micro_batch: int | None,
-    device: torch.device | None = None,
 ) -> Tensor:
     """network(rows), of which each process computes a share, a micro-batch at a time.
 
     A contrastive loss needs all of the batch's features at once, so adding up the
     gradients of small batches would lose negatives. Instead each micro-batch keeps
     only its features, and is computed again when the gradient comes back to it.
-    A network with dropout must name its `device`, whose random numbers are then replayed.
     """
+
+    def seeded(part: Tensor, seed: int) -> Tensor:
+        """Both runs of a micro-batch must drop the same units, or its gradient is wrong."""
+        with torch.random.fork_rng(devices=[]):  # all processes keep drawing the same batches
+            torch.manual_seed(seed % 2**32)
+            return network(part)
+
     rank, count = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
     start, end = (len(rows) * i // count for i in (rank, rank + 1))
     mine = rows[start:end] if end > start else rows[:1]
     if micro_batch is None or len(mine) <= micro_batch:
         outputs = network(mine)
     else:
-        parts, anchor = mine.split(micro_batch), torch.empty(0, device=device)
+        # torch's own replay of random numbers covers only some devices, so each part has a seed.
+        seed = torch.initial_seed() + 7919 * (1 + start)
         outputs = torch.cat(
             [
-                checkpoint(lambda x, _: network(x), part, anchor, use_reentrant=False)
-                for part in parts
+                checkpoint(seeded, part, seed + i, use_reentrant=False, preserve_rng_state=False)
+                for i, part in enumerate(mine.split(micro_batch))
             ]
         )
     outputs = outputs.float()[: end - start]

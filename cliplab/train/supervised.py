@@ -49,8 +49,11 @@ class Supervised:
 
     def __init__(self, classifier: Classifier, train: Dataset, augment: bool = True, seed: int = 0):
         rows, self.pixels = decode_once(train.images, classifier.design.image_size)
-        labels = train.select(rows).labels
-        self.train_rows, self.validation_rows = hold_out(labels, VALIDATION_SHARE, seed)
+        train = train.select(rows)
+        labels = train.labels
+        self.train_rows, self.validation_rows = hold_out(
+            labels, VALIDATION_SHARE, seed, train.groups
+        )
         if not self.validation_rows:
             raise InputError("Training needs at least two images of a class. Add more.")
         self.labels = torch.tensor(labels)
@@ -65,7 +68,7 @@ class Supervised:
     def loss(self, rows: Tensor, training: bool, micro_batch: int | None) -> tuple[Tensor, float]:
         self.network.train(training)
         plan = augmentation_plan(rows, augment=training and self.augment)
-        logits = forward_in_parts(self.logits, plan, micro_batch, self.model.proj.device)
+        logits = forward_in_parts(self.logits, plan, micro_batch)
         labels = self.labels[rows].to(logits.device)
         right = logits.argmax(dim=1) == labels
         return F.cross_entropy(logits, labels), 100 * right.float().mean().item()

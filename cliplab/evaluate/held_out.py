@@ -1,0 +1,68 @@
+"""Keeps a model from being tested on the images that it was trained on.
+
+A checkpoint records a short digest of each of its training files, under "trained_on".
+CIFAR's images are not recorded, as its splits are fixed.
+"""
+
+from collections.abc import Collection, Iterable, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from cliplab.console import note
+from cliplab.data.checkpoints import checkpoint_in, own_metadata
+from cliplab.data.datasets import Dataset
+from cliplab.data.images import ImageSource
+from cliplab.data.pairs import Pairs
+from cliplab.embed.cache import Cache
+from cliplab.embed.identity import content_digests
+from cliplab.files import user_path
+
+Data = TypeVar("Data", Dataset, Pairs)
+
+
+def file_digests(images: Sequence[ImageSource]) -> list[str | None]:
+    """A digest for each image that is a file, and None for the others."""
+    files = [image for image in images if isinstance(image, Path | str)]
+    found = dict(zip(files, content_digests(files, Cache()), strict=True))
+    digests = (found[image] if isinstance(image, Path | str) else None for image in images)
+    return [digest[:8].hex() if digest else None for digest in digests]
+
+
+def training_record(images: Sequence[ImageSource], start: str | None = None) -> list[str]:
+    """The digests of these images, and of those that the starting model was trained on."""
+    return sorted({*filter(None, file_digests(images)), *trained_on([start] if start else [])})
+
+
+def trained_on(models: Iterable[str | Path]) -> set[str]:
+    """The digests that any of these checkpoints or runs records. A named model has none."""
+    digests: set[str] = set()
+    for path in (checkpoint_in(user_path(model)) for model in models):
+        metadata = own_metadata(path) if path.is_file() else {}
+        digests.update(metadata.get("trained_on", ()))
+        if metadata and "trained_on" not in metadata and path.with_name("curves.png").is_file():
+            note(f"{path} does not list its training images. Make sure that the test has none.")
+    return digests
+
+
+def without_seen(test: Data, seen: Collection[str]) -> Data:
+    """The test data without the images in `seen`, and without copies of them."""
+    if not seen:
+        return test
+    is_seen = [digest in seen for digest in file_digests(test.images)]
+    if any(is_seen) and not all(is_seen):
+        from cliplab.data.copies import copy_groups  # SciPy is slow to import
+
+        groups = getattr(test, "groups", None) or copy_groups(test.images)
+        seen_groups = {group for group, found in zip(groups, is_seen, strict=True) if found}
+        is_seen = [group in seen_groups for group in groups]
+    unseen = [row for row, found in enumerate(is_seen) if not found]
+    if not any(file_digests([test.images[row] for row in unseen])) and any(is_seen):
+        # The user has named the training data itself, which has uses of its own.
+        note("The model was trained on all of these images: this is a training score, not a test.")
+        return test
+    if len(unseen) < len(is_seen):
+        note(
+            f"The model was trained on {sum(is_seen):,} of these {len(is_seen):,} images, "
+            f"so it is scored on the {len(unseen):,} held-out ones."
+        )
+    return test.select(unseen)
