@@ -2,3 +2,22 @@
 
 LABELS = "a cat, a dog, a bird, a person, a car, a bicycle, an airplane, a building, a flower, food"
 LABEL_TEMPLATE = "a photo of {}"
+COMPARED_IMAGES = 1000
+
+LAST_BLOCKS = 3
+INTERPOLATE = 0.3
+GAP_WEIGHT = 1  # with --gated
+
+HEATMAP_METHODS = ("gradient", "attention", "cosine", "norm")
+HEATMAP_METHODS_WITH_TEXT = ("gradient", "cosine")
+FEATURE_STEPS = 80
+WORD_STEPS = 150
+
+BEAMS = 3
+PAINT_STEPS = 150
+DIFFUSION_STEPS = 25
+GUIDANCE = 7.5
+STABLE_DIFFUSION = "stable-diffusion-v1-5/stable-diffusion-v1-5"
+
+GRADING_SECONDS = 60
+GRADING_MEGABYTES = 2000

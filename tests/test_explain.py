@@ -18,6 +18,7 @@ from scipy.spatial.distance import jensenshannon
 from scipy.stats import wasserstein_distance
 
 import cliplab
+from cliplab import defaults
 from cliplab.commands.flags import ranges
 from cliplab.commands.pictures import picture_path, save_picture
 from cliplab.data.images import read_image
@@ -72,7 +73,7 @@ def test_heatmaps_of_a_folder(run, tmp_path, tiny_file, monkeypatch):
         noise(0, (90, 30)).save(tmp_path / "in" / name)
     (tmp_path / "in/notes.txt").write_text("no image")
     common = ("explain", "heatmap", f"--model={tiny_file}", "--text=$a^ <cat>")
-    methods = [f"--method={method}" for method in heatmap.METHODS]
+    methods = [f"--method={method}" for method in defaults.HEATMAP_METHODS]
     ran = run(*common, "--image_path=in", "--out=maps", *methods, "--json")
     assert "notes.txt" in ran.err
     assert [np.shape(row["maps"][3]["heat"]) for row in json.loads(ran.out)] == [(4, 4)] * 3

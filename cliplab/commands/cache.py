@@ -1,16 +1,12 @@
-"""Show the size of the embedding cache, or clear it. Downloaded weights and data stay."""
+"""`cliplab cache`: the cache's size, and clearing it."""
 
-from cliplab.commands import flags
-from cliplab.commands.error_handling import command
+import argparse
+
 from cliplab.embed.cache import SHEET_NAME, Cache, engine_folder
 from cliplab.files import cache_folder
 
 
-@command
-def main() -> None:
-    parser = flags.Parser(__doc__)
-    parser.add_argument("--clear", action="store_true", help="delete all that it holds")
-    args = parser.parse_args()
+def main(args: argparse.Namespace) -> None:
     cache = Cache()
     if args.clear:
         cache.clear()

@@ -2,49 +2,77 @@
 
 import importlib
 import sys
+from argparse import Namespace
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
 
 from cliplab.commands.error_handling import command, quick_imports
+from cliplab.commands.parsers import course, evaluate, explain, generate, train
 from cliplab.labs import load_lab
 from cliplab.project import ROOT, import_file, is_project
 
 
 @dataclass(frozen=True)
 class Command:
-    target: str  # "module:function" in this folder, or "script.py:function" in the project
+    parse: Callable[[], Namespace] | None  # None for a script of the project, which has its own
+    target: str  # "module:function" in this folder, or "script.py:function"
     summary: str
     lab: int | None = None  # a lab that it cannot run without, which is looked for first
 
 
 COMMANDS = {
-    "classify": Command("classify.py:main", "label a photo, or a folder of them"),
-    "search": Command("search:main", "find photos by a description or an example"),
-    "eval": Command("eval:main", "zero-shot accuracy, with error analysis", 1),
-    "probe": Command("probe:main", "fit a linear classifier on image features", 2),
-    "retrieve": Command("retrieve:main", "recall at K on images with captions", 3),
-    "train": Command("train:main", "train or fine-tune CLIP on images with captions", 4),
-    "train-vit": Command("train_vit:main", "train or evaluate a supervised ViT"),
-    "compare": Command("compare:main", "one table of results for several models"),
-    "explain heatmap": Command("explain_heatmap:main", "draw where an image matches a text"),
-    "explain gap": Command("explain_gap:gap", "measure how far apart images and texts lie", 5),
-    "explain map": Command("explain_gap:draw_map", "draw images and texts in one plane"),
-    "explain feature": Command("explain_units:feature", "draw what excites a unit of an MLP"),
-    "explain words": Command("explain_units:words", "find the words that match an image best"),
-    "explain gates": Command("explain_units:gates", "plot the class token against the registers"),
-    "caption train": Command("caption:train", "train a decoder on captioned images", 4),
-    "caption eval": Command("caption:evaluate", "score it with BLEU and CIDEr", 6),
-    "caption predict": Command("caption:predict", "caption a photo, or a folder of them", 6),
-    "vqa train": Command("vqa:train", "learn to answer questions about images", 4),
-    "vqa eval": Command("vqa:evaluate", "measure how many answers are right"),
-    "vqa predict": Command("vqa:predict", "answer a question about a photo"),
-    "generate": Command("generate:main", "make an image from a text"),
-    "export": Command("export:main", "write the text tower for transformers"),
-    "handout": Command("handout:main", "write the students' project, with TODOs"),
-    "grade": Command("grade:main", "grade a class's submissions"),
-    "download": Command("download:main", "fetch weights and data for use offline"),
-    "cache": Command("cache:main", "show or clear the embedding cache"),
+    "classify": Command(None, "classify.py:main", "label a photo, or a folder of them"),
+    "search": Command(evaluate.search, "search:main", "find photos by a description or an example"),
+    "eval": Command(evaluate.zero_shot, "eval:main", "zero-shot accuracy, with error analysis", 1),
+    "probe": Command(evaluate.probe, "probe:main", "fit a linear classifier on image features", 2),
+    "retrieve": Command(
+        evaluate.retrieve, "retrieve:main", "recall at K on images with captions", 3
+    ),
+    "train": Command(
+        train.train, "train:main", "train or fine-tune CLIP on images with captions", 4
+    ),
+    "train-vit": Command(train.train_vit, "train_vit:main", "train or evaluate a supervised ViT"),
+    "compare": Command(evaluate.compare, "compare:main", "one table of results for several models"),
+    "explain heatmap": Command(
+        explain.heatmap, "explain_heatmap:main", "draw where an image matches a text"
+    ),
+    "explain gap": Command(
+        explain.gap, "explain_gap:gap", "measure how far apart images and texts lie", 5
+    ),
+    "explain map": Command(
+        explain.draw_map, "explain_gap:draw_map", "draw images and texts in one plane"
+    ),
+    "explain feature": Command(
+        explain.feature, "explain_units:feature", "draw what excites a unit of an MLP"
+    ),
+    "explain words": Command(
+        explain.words, "explain_units:words", "find the words that match an image best"
+    ),
+    "explain gates": Command(
+        explain.gates, "explain_units:gates", "plot the class token against the registers"
+    ),
+    "caption train": Command(
+        generate.caption_train, "caption:train", "train a decoder on captioned images", 4
+    ),
+    "caption eval": Command(
+        generate.caption_eval, "caption:evaluate", "score it with BLEU and CIDEr", 6
+    ),
+    "caption predict": Command(
+        generate.caption_predict, "caption:predict", "caption a photo, or a folder of them", 6
+    ),
+    "vqa train": Command(
+        generate.vqa_train, "vqa:train", "learn to answer questions about images", 4
+    ),
+    "vqa eval": Command(generate.vqa_eval, "vqa:evaluate", "measure how many answers are right"),
+    "vqa predict": Command(generate.vqa_predict, "vqa:predict", "answer a question about a photo"),
+    "generate": Command(generate.generate, "generate:main", "make an image from a text"),
+    "export": Command(generate.export, "export:main", "write the text tower for transformers"),
+    "handout": Command(course.handout, "handout:main", "write the students' project, with TODOs"),
+    "grade": Command(course.grade, "grade:main", "grade a class's submissions"),
+    "download": Command(course.download, "download:main", "fetch weights and data for use offline"),
+    "cache": Command(course.cache, "cache:main", "show or clear the embedding cache"),
 }
 
 
@@ -64,14 +92,14 @@ def run_command(name: str) -> None:
     def run() -> None:
         chosen = COMMANDS[name]
         place, function = chosen.target.split(":")
+        if chosen.parse is None:
+            return getattr(import_file(place), function)()
+        args = chosen.parse()
         with quick_imports():
-            if chosen.lab and not {"-h", "--help"} & set(sys.argv):
+            if chosen.lab:
                 load_lab(chosen.lab)
-            if place.endswith(".py"):
-                module = import_file(place)
-            else:
-                module = importlib.import_module(f"cliplab.commands.{place}")
-        getattr(module, function)()
+            module = importlib.import_module(f"cliplab.commands.{place}")
+        getattr(module, function)(args)
 
     run()
 

@@ -1,9 +1,4 @@
-"""One table for several models: zero-shot, linear probe, retrieval and the modality gap.
-
-    cliplab compare --model=ViT-B/32 --model=runs/tuned --pairs=test.csv
-
-A model with registers gets a second row, without its additions.
-"""
+"""`cliplab compare`: one table of figures for several models."""
 
 import argparse
 import json
@@ -13,10 +8,9 @@ from typing import Any
 
 import torch
 
-from cliplab import labs
+from cliplab import defaults, labs
 from cliplab.clip_loader import find_checkpoint
 from cliplab.commands import flags
-from cliplab.commands.error_handling import command
 from cliplab.console import note, printable
 from cliplab.data.datasets import Dataset, load_train_and_test
 from cliplab.data.pairs import Pairs, read_pairs
@@ -27,27 +21,6 @@ from cliplab.evaluate.probe import fit_probe
 from cliplab.evaluate.retrieval import encode_pairs, measure_retrieval
 from cliplab.evaluate.zero_shot import class_features, predict_classes
 from cliplab.towers.registers import additions
-
-IMAGES = 1000
-
-
-def parse_flags() -> argparse.Namespace:
-    parser = flags.Parser(__doc__)
-    add = parser.add_argument
-    add("--model", action="append", required=True, help="a name, a file or a run; repeat it")
-    flags.add_pairs_flag(parser)
-    add("--centre_on", type=flags.path, help="add the first model, less the means of these pairs")
-    flags.add_dataset_flag(parser, "cifar100")
-    add(
-        "--num_train",
-        type=flags.positive,
-        default=IMAGES,
-        help=f"for the probe (default: {IMAGES})",
-    )
-    flags.add_sample_flags(parser, f"{IMAGES} of --dataset")
-    flags.add_fast_flag(parser)
-    flags.add_run_flags(parser)
-    return parser.parse_args()
 
 
 def measure(
@@ -113,15 +86,13 @@ def print_table(rows: list[dict[str, Any]], dataset: str) -> None:
     )
 
 
-@command
-def main() -> None:
-    args = parse_flags()
+def main(args: argparse.Namespace) -> None:
     seen = trained_on(args.model)  # all models are tested on the same images
     pairs = without_seen(read_pairs(args.pairs), seen)
     centre_on = read_pairs(args.centre_on) if args.centre_on else None
     train, test = load_train_and_test(args.dataset, args.data_dir)
     train = train.sample(args.num_train, args.seed)
-    test = without_seen(test, seen).sample(args.num_samples or IMAGES, args.seed)
+    test = without_seen(test, seen).sample(args.num_samples or defaults.COMPARED_IMAGES, args.seed)
     for name in args.model:  # a misspelt name should not wait for the others
         find_checkpoint(name, args.data_dir)
 

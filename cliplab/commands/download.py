@@ -1,10 +1,7 @@
-"""Fetch weights and data into a folder that can be copied to machines without a network.
+"""`cliplab download`: weights and data for use offline."""
 
-There, pass --data_dir=FOLDER, or set CLIPLAB_DATA to the folder.
-"""
+import argparse
 
-from cliplab.commands import flags
-from cliplab.commands.error_handling import command
 from cliplab.data.cifar import CIFAR
 from cliplab.data.hub import MODELS, HubFile, model_name
 from cliplab.errors import InputError
@@ -21,14 +18,7 @@ def wanted_files(models: list[str], datasets: list[str]) -> list[HubFile]:
     return files + [cifar.hub_file(split) for cifar in cifars for split in ("test", "train")]
 
 
-@command
-def main() -> None:
-    parser = flags.Parser(__doc__)
-    add = parser.add_argument
-    add("folder", nargs="?", type=flags.path, default="cliplab-data", help="default: cliplab-data")
-    add("--model", action="append", help="repeat for several (default: ViT-B/32)")
-    add("--dataset", action="append", choices=[*CIFAR, "none"], help="default: both")
-    args = parser.parse_args()
+def main(args: argparse.Namespace) -> None:
     for file in wanted_files(args.model or ["ViT-B/32"], args.dataset or list(CIFAR)):
         path = file.copy_into(args.folder)
         print(f"{path.stat().st_size / 1e6:6.0f} MB  {path}")

@@ -1,8 +1,4 @@
-"""Zero-shot accuracy: classify a data set by the names of its classes alone.
-
-cliplab eval --num_samples=1000
-cliplab eval --num_samples=1000 --prompt_template="a photo of a {}."
-"""
+"""`cliplab eval`, which eval_cifar100.py runs too: zero-shot accuracy and its report."""
 
 import argparse
 import dataclasses
@@ -10,7 +6,6 @@ import json
 
 from cliplab import labs
 from cliplab.commands import flags
-from cliplab.commands.error_handling import command
 from cliplab.commands.results import print_accuracies, summary
 from cliplab.console import note
 from cliplab.data.datasets import load_dataset, load_train_and_test
@@ -24,25 +19,6 @@ from cliplab.evaluate.predictions import Predictions
 from cliplab.files import check_new_folder
 
 Prompts = list[list[str]]
-
-
-def parse_flags() -> argparse.Namespace:
-    parser = flags.Parser(__doc__)
-    add = parser.add_argument
-    flags.add_dataset_flag(parser, "cifar100")
-    add("--prompt_template", action="append", help='such as "a photo of a {}."; repeat to average')
-    add(
-        "--prompts",
-        action="append",
-        help="paper (default), superclass, a template, or a file of them; repeat to compare",
-    )
-    add("--adapt", action="store_true", help="also learn from the images, without their labels")
-    add("--calibrate", action="store_true", help="also fit a temperature on training images")
-    add("--num_train", type=flags.positive, default=2000, help="for --calibrate (default: 2000)")
-    add("--out", type=flags.path, help="a new folder for report.html and predictions.csv")
-    flags.add_sample_flags(parser)
-    flags.add_model_flags(parser)
-    return parser.parse_args()
 
 
 def prompt_sets(args: argparse.Namespace, classes: list[str]) -> dict[str, Prompts]:
@@ -71,9 +47,7 @@ def verdict(run: Predictions, expected: tuple[float, float] | None) -> str:
     return f"{figure}: too far for chance, check with uv run python test.py"
 
 
-@command
-def main() -> None:
-    args = parse_flags()
+def main(args: argparse.Namespace) -> None:
     if args.out:
         check_new_folder(args.out)
     if args.calibrate:

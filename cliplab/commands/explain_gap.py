@@ -5,26 +5,15 @@ import json
 from dataclasses import asdict
 
 from cliplab.commands import flags
-from cliplab.commands.error_handling import command
-from cliplab.commands.pictures import add_picture_flag, picture_path, save_picture
-from cliplab.data.pairs import Pairs, read_pairs
+from cliplab.commands.pictures import picture_path, save_picture
+from cliplab.data.pairs import read_pairs
 from cliplab.errors import InputError
 from cliplab.evaluate.gap import COSINE_NAMES, Gap, measure_gap, similarities
 from cliplab.evaluate.retrieval import EncodedPairs, encode_pairs
 
-MAPPED_IMAGES = 300
 
-
-def parse_flags(parser: flags.Parser, samples: int | None) -> tuple[argparse.Namespace, Pairs]:
-    flags.add_pairs_flag(parser)
-    add_picture_flag(parser)
-    flags.add_sample_flags(parser, str(samples or "all"))
-    flags.add_model_flags(parser)
-    args = parser.parse_args()
-    return args, read_pairs(args.pairs).sample(args.num_samples or samples, args.seed)
-
-
-def encode_at_least_two(args: argparse.Namespace, pairs: Pairs) -> EncodedPairs:
+def encode_at_least_two(args: argparse.Namespace) -> EncodedPairs:
+    pairs = read_pairs(args.pairs).sample(args.num_samples, args.seed)
     encoded = encode_pairs(flags.load_encoder(args), pairs)
     if len(encoded.images) < 2:
         raise InputError("At least two readable images with captions are needed. Give more.")
@@ -40,12 +29,9 @@ def print_gap(gap: Gap) -> None:
         print(f"Cosine of {name:26} {spread.mean:6.3f}, standard deviation {spread.std:.3f}")
 
 
-@command
-def gap() -> None:
-    """Measure how far apart images and texts lie, and draw histograms of their cosines."""
-    args, pairs = parse_flags(flags.Parser(gap.__doc__), samples=None)
+def gap(args: argparse.Namespace) -> None:
     path = picture_path(args.out, "gap") if args.out or not args.json else None
-    encoded = encode_at_least_two(args, pairs)
+    encoded = encode_at_least_two(args)
     images, captions = encoded.images, encoded.captions
     cosines = similarities(images, captions, encoded.image_ids)
     result = measure_gap(images, captions, cosines)
@@ -59,14 +45,9 @@ def gap() -> None:
         save_picture(gap_histograms(cosines, result), path)
 
 
-@command
-def draw_map() -> None:
-    """Draw images and their captions in one plane."""
-    parser = flags.Parser(draw_map.__doc__)
-    parser.add_argument("--method", choices=["tsne", "pca"], default="tsne", help="default: tsne")
-    args, pairs = parse_flags(parser, MAPPED_IMAGES)
+def draw_map(args: argparse.Namespace) -> None:
     path = picture_path(args.out, "map")
-    encoded = encode_at_least_two(args, pairs)
+    encoded = encode_at_least_two(args)
     from cliplab.explain.charts import embedding_map  # Matplotlib is slow to import
 
     points = (encoded.images, encoded.captions, encoded.image_ids, encoded.pairs.captions)

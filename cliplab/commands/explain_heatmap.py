@@ -1,10 +1,4 @@
-"""Draw where an image matches a text.
-
-    cliplab explain heatmap --image_path=photos/coffee.jpg --text="a spoon"
-    cliplab explain heatmap --image_path=photos --method=norm --patches --out=runs/norms
-
-Repeat --text or --method to get the maps side by side.
-"""
+"""`cliplab explain heatmap`: maps for one image or for a folder."""
 
 import argparse
 import json
@@ -15,37 +9,17 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from cliplab import defaults
 from cliplab.commands import flags
-from cliplab.commands.error_handling import command
-from cliplab.commands.pictures import SUFFIXES, add_picture_flag, picture_path, save_picture
+from cliplab.commands.pictures import picture_path, save_picture
 from cliplab.console import note
 from cliplab.data.folders import find_files, picture_batches
 from cliplab.embed.batches import images_per_batch
 from cliplab.embed.encoder import Encoder
 from cliplab.evaluate.sheet import contact_sheet
-from cliplab.explain.heatmap import METHODS, NEED_A_TEXT, Watcher
+from cliplab.explain.heatmap import Watcher
 from cliplab.explain.overlay import SIDE, overlay
 from cliplab.files import check_new_folder
-
-
-def parse_flags() -> argparse.Namespace:
-    parser = flags.Parser(__doc__)
-    add = parser.add_argument
-    flags.add_images_flag(parser)
-    add("--text", type=flags.text, action="append", default=[], help="what to look for")
-    add("--method", choices=METHODS, action="append", help="default: gradient")
-    add("--patches", action="store_true", help="draw the exact patches, and do not smooth them")
-    add_picture_flag(parser)
-    flags.add_model_flags(parser, fast=False)
-    args = parser.parse_args()
-    args.method = args.method or ["gradient"]
-    if not args.text and set(args.method) & set(NEED_A_TEXT):
-        parser.error('say what to look for, as in --text="a dog"')
-    if args.text and not set(args.method) & set(NEED_A_TEXT):
-        parser.error(f"{args.method[0]} is the same for every text, so leave out --text")
-    if args.image_path.is_dir() and (not args.out or args.out.suffix.lower() in SUFFIXES):
-        parser.error("a folder of images needs a new folder for the maps, as in --out=runs/maps")
-    return args
 
 
 def draw(picture: Image.Image, maps: list[dict], smooth: bool) -> Image.Image:
@@ -57,9 +31,7 @@ def draw(picture: Image.Image, maps: list[dict], smooth: bool) -> Image.Image:
     return contact_sheet([picture, *overlays], ["", *titles], 320, min(5, 1 + len(maps)))
 
 
-@command
-def main() -> None:
-    args = parse_flags()
+def main(args: argparse.Namespace) -> None:
     files, is_folder = find_files(args.image_path), args.image_path.is_dir()
     if is_folder:
         check_new_folder(args.out)
@@ -69,7 +41,7 @@ def main() -> None:
     jobs = [
         (method, text, Encoder(model).texts([text]) if text else None)
         for method in args.method
-        for text in (args.text if method in NEED_A_TEXT else [None])
+        for text in (args.text if method in defaults.HEATMAP_METHODS_WITH_TEXT else [None])
     ]
 
     def save(file: Path, picture: Image.Image, *heats: Tensor) -> dict:

@@ -1,6 +1,7 @@
 """The flags that mean the same in every command."""
 
 import argparse
+import inspect
 import re
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
     from cliplab.embed.encoder import Encoder
     from cliplab.loaded_model import LoadedModel
 
+PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg")
+MAX_ON_A_SHEET = 100
 Item = TypeVar("Item")
 RANGE = re.compile(r"[0-9]{1,5}(-[0-9]{1,5})?")
 
@@ -22,7 +25,10 @@ class Parser(argparse.ArgumentParser):
     """Reports a wrong flag in one line."""
 
     def __init__(self, doc: str | None):
-        super().__init__(description=doc, formatter_class=argparse.RawDescriptionHelpFormatter)
+        super().__init__(
+            description=inspect.cleandoc(doc or ""),
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
 
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"Error: {message}. See {self.prog} --help.\n")
@@ -144,6 +150,17 @@ def add_sample_flags(parser: Parser, default: str = "all") -> None:
     add = parser.add_argument
     add("--num_samples", type=positive, help=f"test on this many images (default: {default})")
     add_seed_flag(parser)
+
+
+def add_picture_flag(parser: Parser) -> None:
+    parser.add_argument(
+        "--out", type=path, help="a new .png or .jpg, or a folder (default: this folder)"
+    )
+
+
+def check_sheet(parser: Parser, count: int) -> None:
+    if count > MAX_ON_A_SHEET:
+        parser.error(f"that makes {count:,} pictures, and at most {MAX_ON_A_SHEET} fit on a sheet")
 
 
 def load_model(

@@ -1,12 +1,8 @@
-"""Grade a folder with one subfolder or zip file per student.
+"""`cliplab grade`: a class's grades, or Gradescope's autograder."""
 
-This runs the students' code with your rights. It is no sandbox.
-"""
-
+import argparse
 import json
 
-from cliplab.commands import flags
-from cliplab.commands.error_handling import command
 from cliplab.console import note, printable
 from cliplab.course.exercises import graded
 from cliplab.course.gradebook import gradescope_results, write_autograder, write_grades
@@ -16,20 +12,7 @@ from cliplab.files import check_new_folder, refuse_existing
 from cliplab.labs import require_present
 
 
-@command
-def main() -> None:
-    parser = flags.Parser(__doc__)
-    job = parser.add_mutually_exclusive_group(required=True).add_argument
-    job("folder", nargs="?", type=flags.path, help="the submissions")
-    job("--gradescope_zip", type=flags.path, help="write Gradescope's autograder here instead")
-    add = parser.add_argument
-    add("--labs", type=flags.lab_numbers, required=True, help="the labs to grade, as 1,2")
-    add("--out", type=flags.path, default="grades", help="a new folder (default: grades)")
-    add("--time_limit", type=flags.positive, default=Limits.seconds, help="seconds each (60)")
-    add("--memory_limit", type=flags.positive, default=Limits.megabytes, help="MB each (2000)")
-    add("--json", action="store_true", help="print one JSON document")
-    args = parser.parse_args()
-
+def main(args: argparse.Namespace) -> None:
     for number in args.labs:
         require_present(number)
     limits = Limits(args.time_limit, args.memory_limit)

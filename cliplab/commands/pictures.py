@@ -16,19 +16,10 @@ from cliplab.files import atomic, check_writable, refuse_existing, shorten_name
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-SUFFIXES = (".png", ".jpg", ".jpeg")
-MOST_ON_A_SHEET = 100
-
-
-def add_picture_flag(parser: flags.Parser) -> None:
-    parser.add_argument(
-        "--out", type=flags.path, help="a new .png or .jpg, or a folder (default: this folder)"
-    )
-
 
 def picture_path(out: Path | None, stem: str) -> Path:
     """The file that --out names, or one in its folder. Stop now if it could not be written."""
-    if out and out.suffix.lower() in SUFFIXES:
+    if out and out.suffix.lower() in flags.PICTURE_SUFFIXES:
         refuse_existing(out)
         check_writable(out.parent)
         return out
@@ -54,8 +45,3 @@ def save_picture(picture: "Image.Image | Figure", path: Path, quiet: bool = Fals
     if not quiet:
         note(f"Picture: {free}")
     return free
-
-
-def check_sheet(parser: flags.Parser, count: int) -> None:
-    if count > MOST_ON_A_SHEET:
-        parser.error(f"that makes {count:,} pictures, and at most {MOST_ON_A_SHEET} fit on a sheet")

@@ -1,8 +1,4 @@
-"""Fit a linear classifier on frozen image features, and compare it with zero-shot.
-
-cliplab probe --dataset=my_photos --out=runs/mine
-cliplab classify --image_path=new.jpg --probe=runs/mine
-"""
+"""`cliplab probe`: a linear probe beside zero-shot, and its report."""
 
 import argparse
 import json
@@ -11,7 +7,6 @@ import torch
 
 from cliplab import labs
 from cliplab.commands import flags
-from cliplab.commands.error_handling import command
 from cliplab.commands.results import print_accuracies, summary
 from cliplab.console import note
 from cliplab.data.datasets import load_train_and_test
@@ -22,20 +17,7 @@ from cliplab.evaluate.zero_shot import class_features, predict_classes
 from cliplab.files import check_new_folder
 
 
-def parse_flags() -> argparse.Namespace:
-    parser = flags.Parser(__doc__)
-    add = parser.add_argument
-    flags.add_dataset_flag(parser, "cifar100")
-    add("--num_train", type=flags.positive, default=10_000, help="training images (default: 10000)")
-    add("--out", type=flags.path, help="a new folder for best.safetensors and the report")
-    flags.add_sample_flags(parser)
-    flags.add_model_flags(parser)
-    return parser.parse_args()
-
-
-@command
-def main() -> None:
-    args = parse_flags()
+def main(args: argparse.Namespace) -> None:
     if args.out:
         check_new_folder(args.out)
     train, test = load_train_and_test(args.dataset, args.data_dir)

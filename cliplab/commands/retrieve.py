@@ -1,10 +1,10 @@
-"""Recall at 1, 5 and 10, from text to image and from image to text."""
+"""`cliplab retrieve`: recall at K in both directions."""
 
+import argparse
 import json
 from dataclasses import asdict
 
 from cliplab.commands import flags
-from cliplab.commands.error_handling import command
 from cliplab.data.pairs import read_pairs
 from cliplab.evaluate.held_out import trained_on, without_seen
 from cliplab.evaluate.retrieval import Retrieval, retrieve
@@ -19,13 +19,7 @@ def print_recalls(result: Retrieval) -> None:
         print(f"{name:14}{''.join(f'{r:7.1f}' for r in recalls.values())}  among {gallery}")
 
 
-@command
-def main() -> None:
-    parser = flags.Parser(__doc__)
-    flags.add_pairs_flag(parser)
-    flags.add_sample_flags(parser)
-    flags.add_model_flags(parser)
-    args = parser.parse_args()
+def main(args: argparse.Namespace) -> None:
     pairs = without_seen(read_pairs(args.pairs), trained_on([args.model]))
     pairs = pairs.sample(args.num_samples, args.seed)
     result = retrieve(flags.load_encoder(args), pairs)

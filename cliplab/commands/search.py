@@ -1,10 +1,4 @@
-"""Find photos by a description, or by an example.
-
-    cliplab search ~/Pictures "a dog in the snow"
-    cliplab search ~/Pictures --image_path=example.jpg
-
-The first search reads every photo. Later ones read only what is new or changed.
-"""
+"""`cliplab search`: the best photos, and their contact sheet."""
 
 import argparse
 import json
@@ -13,8 +7,7 @@ from pathlib import Path
 from PIL import Image
 
 from cliplab.commands import flags
-from cliplab.commands.error_handling import command
-from cliplab.commands.pictures import MOST_ON_A_SHEET, picture_path, save_picture
+from cliplab.commands.pictures import picture_path, save_picture
 from cliplab.console import note, printable
 from cliplab.data.folders import find_files
 from cliplab.embed.cache import SHEET_NAME, limit_bytes
@@ -26,7 +19,7 @@ PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".heic", ".webp")  # such a query is 
 
 
 def draw(matches: list[Match]) -> Image.Image:
-    matches = matches[:MOST_ON_A_SHEET]
+    matches = matches[: flags.MAX_ON_A_SHEET]
     captions = [f"{m.cosine:.3f}  {Path(m.image).name}" for m in matches]
     return contact_sheet([match.image for match in matches], captions)
 
@@ -43,24 +36,7 @@ def keep_in_cache(matches: list[Match]) -> None:
         note(f"No contact sheet ({error.strerror}). Name a place for it with --out.")
 
 
-def parse_flags() -> argparse.Namespace:
-    parser = flags.Parser(__doc__)
-    add = parser.add_argument
-    add("folder", type=flags.path, help="the photos, with all subfolders")
-    add("words", nargs="*", help="what to look for")
-    add("--image_path", type=flags.path, help="an example to look for instead")
-    add("--top_k", type=flags.positive, default=12, help="photos to show (default: 12)")
-    add("--out", type=flags.path, help="a new .png or .jpg, or a folder (default: in the cache)")
-    flags.add_model_flags(parser)
-    args = parser.parse_intermixed_args()
-    if bool(args.words) == bool(args.image_path):
-        parser.error("give either a description or --image_path")
-    return args
-
-
-@command
-def main() -> None:
-    args = parse_flags()
+def main(args: argparse.Namespace) -> None:
     path = args.out and picture_path(args.out, "search")
     query = args.image_path or " ".join(args.words)
     if str(query).lower().endswith(PHOTO_SUFFIXES):

@@ -1,10 +1,4 @@
-"""Train CLIP on images with captions, and measure it before and after.
-
-    cliplab train --from_scratch --dataset=cifar10 --out=runs/scratch
-    cliplab train --pairs=train.csv --test_pairs=test.csv --out=runs/tuned
-
-Then pass --model=runs/tuned to any command.
-"""
+"""`cliplab train`: contrastive training, measured before and after."""
 
 import argparse
 import json
@@ -14,11 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cliplab import labs
+from cliplab import defaults, labs
 from cliplab.clip_loader import load
 from cliplab.commands import flags
-from cliplab.commands.error_handling import command
-from cliplab.commands.train_flags import add_training_flags, check_out, train
+from cliplab.commands.train_flags import check_out, train
 from cliplab.console import printable
 from cliplab.data.datasets import Dataset, load_dataset, load_train_and_test
 from cliplab.data.labels import distinct_labels
@@ -34,56 +27,8 @@ from cliplab.towers.registers import GATED_BLOCKS, additions, high_norm_patches
 from cliplab.train import captioned, contrastive
 from cliplab.train.processes import is_leader
 
-LAST_BLOCKS, INTERPOLATE, GAP_WEIGHT = 3, 0.3, 1
 TOKENS_AT_ONCE = 5400  # a whole batch for ViT-B/32 with four registers
 MAX_IMAGES_TO_TUNE = 10_000  # of a class data set, unless --num_train says more
-
-
-def parse_flags() -> argparse.Namespace:
-    parser = flags.Parser(__doc__)
-    add = parser.add_argument
-    add("--pairs", type=flags.path, help="train on a CSV with the columns image and caption")
-    add("--dataset", help="train on these classes; with --pairs, only test on them (or: none)")
-    add("--prompt_template", action="append", help="captions for classes (default: the paper's)")
-    add("--test_pairs", type=flags.path, help="for retrieval (default: the validation pairs)")
-    add("--from_scratch", action="store_true", help="train a small new model, not --model")
-    add(
-        "--last_blocks",
-        type=lambda text: text if text == "all" else flags.positive(text),
-        help=f"blocks of each tower to fine-tune, or all (default: {LAST_BLOCKS})",
-    )
-    add(
-        "--interpolate",
-        type=flags.number(0, 1),
-        help=f"share of the original weights in the fine-tuned ones (default: {INTERPOLATE})",
-    )
-    add = parser.add_argument_group("changes to the model (see docs/lab5.md)").add_argument
-    add("--registers", type=flags.whole_number(1, 32), help="add this many register tokens")
-    add("--gated", action="store_true", help="add gates as well (and 4 registers by default)")
-    add(
-        "--gap_weight",
-        type=flags.number(0, 1000),
-        help=f"of the modality gap in the loss (default: 0, or {GAP_WEIGHT} with --gated)",
-    )
-    add("--geometric", action="store_true", help="train MLP rows as a length and a direction")
-    add(
-        "--long_text", action="store_true", help="stretch to 248 tokens (--last_blocks becomes all)"
-    )
-    add_training_flags(parser)
-    flags.add_sample_flags(parser, "all, but 1000 of --dataset with --pairs")
-    flags.add_model_flags(parser)
-    args = parser.parse_args()
-    if not (args.pairs or args.dataset):
-        parser.error("give --pairs or --dataset to train on")
-    if args.from_scratch and (args.last_blocks or args.interpolate or args.model != "ViT-B/32"):
-        parser.error("--from_scratch does not go with --model, --last_blocks or --interpolate")
-    if args.gap_weight is None:
-        args.gap_weight = GAP_WEIGHT if args.gated else 0
-    if args.long_text:
-        if args.last_blocks not in (None, "all"):
-            parser.error("--long_text must train the positions, so leave out --last_blocks")
-        args.last_blocks = "all"
-    return args
 
 
 def add_registers(model: CLIP, args: argparse.Namespace, pixels: Tensor) -> CLIP:
@@ -125,9 +70,7 @@ def print_change(before: dict[str, Any], after: dict[str, Any]) -> None:
         print(f"{before['gap']:6.3f}  {after['gap']:6.3f}  modality gap")
 
 
-@command
-def main() -> None:
-    args = parse_flags()
+def main(args: argparse.Namespace) -> None:
     device = check_out(args)
     templates = distinct_labels(map(check_template, args.prompt_template or PAPER_TEMPLATES))
     test_pairs = args.test_pairs and read_pairs(args.test_pairs)
@@ -162,9 +105,11 @@ def main() -> None:
     if args.from_scratch:
         recipe, last_blocks, interpolate = contrastive.FROM_SCRATCH, None, 0.0
     else:
-        last_blocks = None if args.last_blocks == "all" else args.last_blocks or LAST_BLOCKS
+        last_blocks = (
+            None if args.last_blocks == "all" else args.last_blocks or defaults.LAST_BLOCKS
+        )
         recipe = contrastive.LAST_BLOCKS if last_blocks else contrastive.WHOLE
-        interpolate = INTERPOLATE if args.interpolate is None else args.interpolate
+        interpolate = defaults.INTERPOLATE if args.interpolate is None else args.interpolate
     if args.registers or args.gated:
         model = add_registers(model, args, data.pixels)
     if last_blocks and additions(model):  # every block then keeps its activations

@@ -1,4 +1,4 @@
-"""The flags and the start of a run, for every command that trains."""
+"""Turns the training flags into a run, for every command that trains."""
 
 import argparse
 import dataclasses
@@ -20,22 +20,6 @@ from cliplab.towers.devices import check_device
 from cliplab.train.loop import Objective, Run
 from cliplab.train.processes import is_leader, own_device, process_group
 from cliplab.train.step import Recipe
-
-
-def add_training_flags(parser: flags.Parser) -> None:
-    add = parser.add_argument
-    add("--out", type=flags.path, help="a new folder for the checkpoints and curves.png")
-    add("--resume", action="store_true", help="carry on with the run in --out, after a kill")
-    add("--num_train", type=flags.positive, help="train on this many images")
-    add = parser.add_argument_group("recipe (the defaults are the recommended one)").add_argument
-    add("--epochs", type=flags.positive)
-    add("--batch_size", type=flags.whole_number(2), help="examples per step, over all processes")
-    add("--micro_batch", type=flags.positive, help="examples at once, for less memory")
-    add("--lr", type=flags.number(0, 1e6), help="the highest learning rate")
-    add("--weight_decay", type=flags.number(0, 10))
-    add("--optimizer", choices=["adamw", "sgd"])
-    add("--schedule", choices=["cosine", "halve"])
-    add("--patience", type=flags.positive, help="stop after this many epochs without a gain")
 
 
 def check_out(args: argparse.Namespace) -> torch.device:
@@ -72,13 +56,6 @@ def train(
     if is_leader():
         note(f"Wrote best.safetensors, last.safetensors and curves.png in {args.out}.")
     return history
-
-
-def add_head_flags(parser: flags.Parser) -> None:
-    """For the commands that train a small network on frozen CLIP features."""
-    add_training_flags(parser)
-    flags.add_seed_flag(parser)
-    flags.add_model_flags(parser)
 
 
 def train_head(

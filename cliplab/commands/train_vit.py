@@ -1,9 +1,4 @@
-"""Train a supervised ViT and test it, or test and compare saved ones.
-
-cliplab train-vit --out=runs/small
-cliplab train-vit --init=ViT-B/32 --out=runs/transfer
-cliplab train-vit --checkpoint=runs/small --checkpoint=runs/transfer --out=runs/both
-"""
+"""`cliplab train-vit`: training and testing a supervised ViT."""
 
 import argparse
 import dataclasses
@@ -13,9 +8,8 @@ import math
 import torch
 
 from cliplab.commands import flags
-from cliplab.commands.error_handling import command
 from cliplab.commands.results import print_accuracies, summary
-from cliplab.commands.train_flags import add_training_flags, check_out, train
+from cliplab.commands.train_flags import check_out, train
 from cliplab.console import note
 from cliplab.data.datasets import Dataset, cifar_named, load_dataset, load_train_and_test
 from cliplab.embed.encoder import Encoder
@@ -29,19 +23,6 @@ from cliplab.train.processes import is_leader
 from cliplab.train.supervised import PRESETS, TRANSFER, Supervised
 
 TRANSFER_IMAGES = 6000  # seen in all; a smaller data set gets more epochs, up to 10
-
-
-def parse_flags() -> argparse.Namespace:
-    parser = flags.Parser(__doc__)
-    flags.add_dataset_flag(parser, "cifar10")
-    start = parser.add_mutually_exclusive_group().add_argument
-    start("--preset", choices=PRESETS, help="which new ViT to train")
-    start("--init", help="start from this CLIP's image tower, such as ViT-B/32")
-    start("--checkpoint", type=flags.path, action="append", help="only test; repeat to compare")
-    add_training_flags(parser)
-    flags.add_sample_flags(parser)
-    flags.add_run_flags(parser)
-    return parser.parse_args()
 
 
 def train_classifier(args: argparse.Namespace, device: torch.device, dataset: Dataset) -> None:
@@ -62,9 +43,7 @@ def train_classifier(args: argparse.Namespace, device: torch.device, dataset: Da
     train(args, device, recipe, objective, training_record(dataset.images, args.init))
 
 
-@command
-def main() -> None:
-    args = parse_flags()
+def main(args: argparse.Namespace) -> None:
     device = check_device(args.device) if args.checkpoint else check_out(args)
     if args.checkpoint and args.out:
         check_new_folder(args.out)

@@ -6,41 +6,25 @@ import json
 from torch import Tensor
 
 from cliplab.commands import flags
-from cliplab.commands.error_handling import command
-from cliplab.commands.train_flags import add_head_flags, train_head
+from cliplab.commands.train_flags import train_head
 from cliplab.console import printable, share_bar
 from cliplab.data.folders import find_files
 from cliplab.data.labels import parse_labels
 from cliplab.data.questions import read_questions
-from cliplab.embed.encoder import Encoder
+from cliplab.errors import InputError
 from cliplab.evaluate.held_out import trained_on, without_seen
 from cliplab.generate.answerer import RECIPE, Answering, load_answerer
 from cliplab.generate.answers import Answer, accuracy, by_answerer, by_candidates
 
 
-def add_questions_flag(parser: flags.Parser) -> None:
-    table = "a CSV: image, question, answer"
-    parser.add_argument("--questions", type=flags.path, required=True, help=table)
-
-
-def parse_answering_flags(parser: flags.Parser) -> argparse.Namespace:
-    source = parser.add_mutually_exclusive_group(required=True).add_argument
-    source("--checkpoint", type=flags.path, help="a run of `cliplab vqa train`")
-    source("--answers", help='candidates, which need no training: "red, blue", or a file of them')
-    flags.add_model_flags(parser)
-    args = parser.parse_args()
-    if not args.checkpoint:
-        args.answers = parse_labels(args.answers)
-        if len(args.answers) < 2:
-            parser.error('--answers needs at least two candidates, as in "red, blue"')
-    return args
-
-
 class QuestionAnswering:
     """Answers with a trained answerer or by choosing among candidates, as the flags say."""
 
-    def __init__(self, args: argparse.Namespace, encoder: Encoder):
-        self.encoder, self.candidates = encoder, args.answers
+    def __init__(self, args: argparse.Namespace):
+        self.candidates = [] if args.checkpoint else parse_labels(args.answers)
+        if len(self.candidates) == 1:
+            raise InputError('--answers needs at least two candidates, as in "red, blue".')
+        self.encoder = encoder = flags.load_encoder(args)
         self.answerer = load_answerer(args.checkpoint, encoder.model) if args.checkpoint else None
 
     def ask(
@@ -51,31 +35,16 @@ class QuestionAnswering:
         return by_candidates(self.encoder, self.candidates, images, questions)
 
 
-@command
-def train() -> None:
-    """Train a classifier to answer questions from frozen CLIP features.
-
-    cliplab vqa train --questions=train.csv --out=runs/answerer
-    """
-    parser = flags.Parser(train.__doc__)
-    add_questions_flag(parser)
-    add_head_flags(parser)
-    args = parser.parse_args()
+def train(args: argparse.Namespace) -> None:
     train_head(args, read_questions(args.questions), Answering, RECIPE)
 
 
-@command
-def evaluate() -> None:
-    """Measure how many questions get exactly the right set of answers."""
-    parser = flags.Parser(evaluate.__doc__)
-    add_questions_flag(parser)
-    flags.add_sample_flags(parser)
-    args = parse_answering_flags(parser)
+def evaluate(args: argparse.Namespace) -> None:
     pairs = without_seen(
         read_questions(args.questions), trained_on([args.checkpoint or args.model])
     )
     pairs = pairs.sample(args.num_samples, args.seed)
-    system = QuestionAnswering(args, flags.load_encoder(args))
+    system = QuestionAnswering(args)
     pairs, images = system.encoder.pairs(pairs)
     asked = (images[pairs.image_ids], pairs.captions)
     found = system.ask(*asked)
@@ -93,18 +62,9 @@ def evaluate() -> None:
         print(f"  question only        top-1 {figures['question_only_top1']:5.2f}%")
 
 
-@command
-def predict() -> None:
-    """Answer a question about a photo, or about each in a folder.
-
-    cliplab vqa predict --image_path=cat.jpg --question="what is it?" --answers="a cat, a dog"
-    """
-    parser = flags.Parser(predict.__doc__)
-    flags.add_images_flag(parser)
-    parser.add_argument("--question", type=flags.text, required=True, help="what to ask")
-    args = parse_answering_flags(parser)
+def predict(args: argparse.Namespace) -> None:
     files = find_files(args.image_path)
-    system = QuestionAnswering(args, flags.load_encoder(args))
+    system = QuestionAnswering(args)
     readable = system.encoder.readable_images(files)
     found = system.ask(readable.features, [args.question] * len(readable.rows))
     rows = [(str(files[row]), best) for row, best in zip(readable.rows, found, strict=True)]

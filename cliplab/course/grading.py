@@ -22,6 +22,7 @@ from cliplab.course.exercises import Exercise
 from cliplab.course.handout import Files, code_files, with_prerequisites
 from cliplab.course.submissions import Submission
 from cliplab.course.worker import run_job
+from cliplab.defaults import GRADING_MEGABYTES, GRADING_SECONDS
 from cliplab.errors import InputError
 from cliplab.files import read_text
 
@@ -33,8 +34,8 @@ LOAD_SECONDS = 15  # so that a file which never loads leaves time for the others
 
 @dataclass(frozen=True)
 class Limits:
-    seconds: int = 60
-    megabytes: int = 2000
+    seconds: int = GRADING_SECONDS
+    megabytes: int = GRADING_MEGABYTES
 
 
 @dataclass(frozen=True)

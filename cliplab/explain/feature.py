@@ -6,6 +6,7 @@ from typing import Any
 from PIL import Image
 from torch import Tensor
 
+from cliplab.defaults import FEATURE_STEPS
 from cliplab.errors import InputError
 from cliplab.explain.ascent import paint
 from cliplab.loaded_model import LoadedModel
@@ -13,7 +14,7 @@ from cliplab.model import CLIP
 from cliplab.towers.copies import frozen_copy
 from cliplab.towers.registers import leading_tokens, require_vit
 
-STEPS, VIEWS = 80, 2
+VIEWS = 2
 
 
 def check_units(model: CLIP, layers: Iterable[int], features: Iterable[int]) -> None:
@@ -27,7 +28,7 @@ def check_units(model: CLIP, layers: Iterable[int], features: Iterable[int]) -> 
 
 
 def feature_picture(
-    model: CLIP, layer: int, feature: int, steps: int = STEPS, seed: int = 0
+    model: CLIP, layer: int, feature: int, steps: int = FEATURE_STEPS, seed: int = 0
 ) -> Image.Image:
     """Feature visualisation. The unit is read before the activation, which can be flat."""
     check_units(model, [layer], [feature])

@@ -8,6 +8,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from cliplab import labs
+from cliplab.defaults import HEATMAP_METHODS, HEATMAP_METHODS_WITH_TEXT
 from cliplab.errors import InputError
 from cliplab.loaded_model import LoadedModel
 from cliplab.model import CLIP
@@ -15,8 +16,6 @@ from cliplab.towers.copies import frozen_copy, with_layers
 from cliplab.towers.registers import leading_tokens, require_vit
 from cliplab.towers.variants import blocks_of
 
-METHODS = ("gradient", "attention", "cosine", "norm")
-NEED_A_TEXT = ("gradient", "cosine")
 ATTENTION_POWER = 0.25  # a few outlier tokens draw much attention, and a root evens that out
 
 
@@ -79,6 +78,8 @@ class Watcher:
             (gradient,) = torch.autograd.grad(match, attention, retain_graph=True)
             heat = labs.lab5.weighted_attention(attention**ATTENTION_POWER, gradient)
         else:
-            raise InputError(f"Name one of {METHODS}, and for {NEED_A_TEXT} give texts too.")
+            raise InputError(
+                f"Name one of {HEATMAP_METHODS}, and for {HEATMAP_METHODS_WITH_TEXT} give texts."
+            )
         heat = heat[:, leading_tokens(self.vit) :].detach().cpu()  # [batch, patches]
         return heat.unflatten(1, (round(heat.shape[1] ** 0.5), -1))

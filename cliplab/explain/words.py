@@ -13,11 +13,12 @@ from torch import Tensor
 
 from cliplab import tokenizer
 from cliplab.console import progress
+from cliplab.defaults import WORD_STEPS
 from cliplab.embed.shortcuts import encode_without_padding, text_shortcut_if_valid
 from cliplab.model import CLIP
 from cliplab.towers.copies import frozen_copy
 
-STEPS, PHRASES, WORDS = 150, 8, 4
+PHRASES, WORDS = 8, 4
 LEARNING_RATE = 20  # times the embeddings' deviation: a small step would never change the word
 WHOLE_WORD = regex.compile(f"[a-z]{{3,}}{tokenizer.END_OF_WORD}")
 
@@ -29,7 +30,7 @@ class Phrase:
 
 
 @torch.enable_grad()
-def find_words(model: CLIP, image: Tensor, steps: int = STEPS, seed: int = 0) -> list[Phrase]:
+def find_words(model: CLIP, image: Tensor, steps: int = WORD_STEPS, seed: int = 0) -> list[Phrase]:
     """The best phrase of each of several searches, for an image's [embed_dim] feature."""
     model, device = frozen_copy(model), model.logit_scale.device
     ids = [i for token, i in tokenizer.vocabulary().items() if WHOLE_WORD.fullmatch(token)]

@@ -5,9 +5,9 @@ from torch import Tensor
 
 from cliplab import labs
 from cliplab.console import progress
+from cliplab.defaults import BEAMS
 from cliplab.generate.captioner import END, START, Captioner
 
-BEAMS = 3
 BEAMS_AT_ONCE = 192
 
 

@@ -4,17 +4,22 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
+from cliplab.defaults import PAINT_STEPS
 from cliplab.embed.encoder import Encoder
 from cliplab.explain.ascent import paint
 from cliplab.towers.copies import frozen_copy
 
-STEPS, VIEWS = 150, 3
+VIEWS = 3
 NEGATIVE_WEIGHT = 0.3
 LETTERING = "text, letters, words"  # CLIP can read, and would gladly just write the prompt
 
 
 def paint_text(
-    encoder: Encoder, prompt: str, negative_prompt: str = "", steps: int = STEPS, seed: int = 0
+    encoder: Encoder,
+    prompt: str,
+    negative_prompt: str = "",
+    steps: int = PAINT_STEPS,
+    seed: int = 0,
 ) -> Image.Image:
     """A square picture of the model's own resolution."""
     device = encoder.model.logit_scale.device

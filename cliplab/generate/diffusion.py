@@ -9,11 +9,10 @@ from torch import Tensor
 
 from cliplab import labs
 from cliplab.console import progress
+from cliplab.defaults import DIFFUSION_STEPS, GUIDANCE
 from cliplab.errors import InputError
 from cliplab.generate.pipeline import hidden_states
 from cliplab.model import CLIP
-
-GUIDANCE, STEPS = 7.5, 25
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,11 @@ def encode_prompts(pipeline: Any, tower: CLIP, prompt: str, negative_prompt: str
 
 
 def diffuse(
-    pipeline: Any, prompts: Tensor, guidance: float = GUIDANCE, steps: int = STEPS, seed: int = 0
+    pipeline: Any,
+    prompts: Tensor,
+    guidance: float = GUIDANCE,
+    steps: int = DIFFUSION_STEPS,
+    seed: int = 0,
 ) -> Sample:
     """One image. The pipeline's own guidance is off, and two hooks on its UNet do the work."""
 

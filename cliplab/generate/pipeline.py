@@ -14,7 +14,6 @@ from cliplab.model import CLIP
 from cliplab.towers.build import SkipInitialisation, build_clip
 from cliplab.towers.variants import Settings
 
-STABLE_DIFFUSION = "stable-diffusion-v1-5/stable-diffusion-v1-5"
 # A repository holds the same weights several times over. These are one copy, with no pickles.
 FILES = ["model_index.json", "*/*.json", "*/*.txt", "*model.safetensors"]
 

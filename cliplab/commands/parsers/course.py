@@ -1,0 +1,67 @@
+"""The flags of the commands that run a course, and of `download` and `cache`."""
+
+from argparse import Namespace
+
+from cliplab import defaults
+from cliplab.commands import flags
+
+
+def handout() -> Namespace:
+    """Write the students' project: the named labs, with a TODO in place of each answer.
+
+    cliplab handout ../my-clip --labs=1,2 --solved=1
+    """
+    parser = flags.Parser(handout.__doc__)
+    parser.add_argument("folder", type=flags.path, help="a new or empty folder")
+    add = parser.add_argument
+    add("--labs", type=flags.lab_numbers, default="all", help="to release, as 1,2 (default: all)")
+    add("--solved", type=flags.lab_numbers, default=[], help="to release with their answers")
+    return parser.parse_args()
+
+
+def grade() -> Namespace:
+    """Grade a folder with one subfolder or zip file per student.
+
+    This runs the students' code with your rights. It is no sandbox.
+    """
+    parser = flags.Parser(grade.__doc__)
+    job = parser.add_mutually_exclusive_group(required=True).add_argument
+    job("folder", nargs="?", type=flags.path, help="the submissions")
+    job("--gradescope_zip", type=flags.path, help="write Gradescope's autograder here instead")
+    add = parser.add_argument
+    add("--labs", type=flags.lab_numbers, required=True, help="the labs to grade, as 1,2")
+    add("--out", type=flags.path, default="grades", help="a new folder (default: grades)")
+    add(
+        "--time_limit",
+        type=flags.positive,
+        default=defaults.GRADING_SECONDS,
+        help="seconds each (60)",
+    )
+    add(
+        "--memory_limit",
+        type=flags.positive,
+        default=defaults.GRADING_MEGABYTES,
+        help="MB each (2000)",
+    )
+    add("--json", action="store_true", help="print one JSON document")
+    return parser.parse_args()
+
+
+def download() -> Namespace:
+    """Fetch weights and data into a folder that can be copied to machines without a network.
+
+    There, pass --data_dir=FOLDER, or set CLIPLAB_DATA to the folder.
+    """
+    parser = flags.Parser(download.__doc__)
+    add = parser.add_argument
+    add("folder", nargs="?", type=flags.path, default="cliplab-data", help="default: cliplab-data")
+    add("--model", action="append", help="repeat for several (default: ViT-B/32)")
+    add("--dataset", action="append", choices=["cifar10", "cifar100", "none"], help="default: both")
+    return parser.parse_args()
+
+
+def cache() -> Namespace:
+    """Show the size of the embedding cache, or clear it. Downloaded weights and data stay."""
+    parser = flags.Parser(cache.__doc__)
+    parser.add_argument("--clear", action="store_true", help="delete all that it holds")
+    return parser.parse_args()
