@@ -1,3 +1,4 @@
+import io
 import struct
 import zlib
 
@@ -31,6 +32,47 @@ def test_exif_rotation(tmp_path, monkeypatch, orientation, suffix, huge):
     path = tmp_path / f"photo.{suffix}"
     noise(0).transpose(STORED_AS[orientation]).save(path, exif=exif, lossless=True)
     assert read_image(path).tobytes() == noise(0).tobytes()
+
+
+def sideways_jpeg(*tags):
+    """A JPEG that is upright at 40 by 30. Each EXIF tag is (number, type, count, four bytes)."""
+    entries = b"".join(struct.pack("<HHI4s", *tag) for tag in tags)
+    exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, len(tags)) + entries + bytes(4)
+    file = io.BytesIO()
+    noise(0).transpose(T.ROTATE_90).save(file, "JPEG", exif=exif)
+    return file.getvalue()
+
+
+BYTE, TEXT, SHORT, UNDEFINED, FLOAT = 1, 2, 3, 7, 11
+TURNED = (0x0112, SHORT, 1, b"\6")
+RESOLUTION_AS_TEXT = (0x011A, TEXT, 3, b"72")
+
+
+@pytest.mark.parametrize(
+    "tag", [RESOLUTION_AS_TEXT, (0x010F, FLOAT, 1, b""), (0x0128, TEXT, 2, b"2")]
+)
+def test_a_tag_of_the_wrong_type_does_not_stop_the_rotation(tag):
+    expected = read_image(sideways_jpeg(TURNED))
+    assert read_image(sideways_jpeg(TURNED, tag)).tobytes() == expected.tobytes()
+
+
+def test_an_open_picture_may_have_a_tag_of_the_wrong_type():
+    picture = Image.open(io.BytesIO(sideways_jpeg(TURNED, RESOLUTION_AS_TEXT)))
+    assert Preprocess(24)(picture).equal(Preprocess(24)(sideways_jpeg(TURNED)))
+
+
+@pytest.mark.parametrize("stored", [(TEXT, 2, b"6"), (BYTE, 1, b"\6"), (UNDEFINED, 1, b"\6")])
+def test_an_orientation_of_the_wrong_type_is_read(stored):
+    assert read_image(sideways_jpeg((0x0112, *stored))).size == (40, 30)
+
+
+def test_exif_data_that_cannot_be_parsed_is_ignored(tmp_path):
+    noise(0).save(tmp_path / "photo.png", exif=b"Exif\0\0not a table of tags")
+    assert read_image(tmp_path / "photo.png").tobytes() == noise(0).tobytes()
+
+
+def test_a_picture_is_never_turned_twice():
+    assert read_image(read_image(sideways_jpeg(TURNED))).size == (40, 30)
 
 
 @pytest.mark.parametrize("mode", ["RGBA", "LA", "P"])

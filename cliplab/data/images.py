@@ -6,10 +6,10 @@ import threading
 import warnings
 from pathlib import Path
 
-import numpy as np
 import pillow_heif
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
+from cliplab.data.colour import find_profile, to_srgb
 from cliplab.errors import InputError
 
 # A file, the bytes of a file, or a picture that is already open.
@@ -22,9 +22,21 @@ ONE_HUGE_PICTURE = threading.Lock()
 # Pillow knows more formats, but some of them, such as EPS, are programs.
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF", "JPEG2000", "PPM", "ICO")
 
+# What makes a picture upright, for each value of its EXIF orientation tag.
+TRANSPOSES = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
 pillow_heif.register_heif_opener()
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+warnings.filterwarnings("ignore", module=r"PIL\.(Tiff|Jpeg)ImagePlugin")  # about faulty EXIF tags
 
 
 def read_image(source: ImageSource, at_least: int | None = None) -> Image.Image:
@@ -62,60 +74,47 @@ def decode(image: Image.Image, at_least: int | None) -> Image.Image:
     if image.width * image.height <= HUGE_PIXELS:
         return as_shown(image)
     with ONE_HUGE_PICTURE:
-        small = shrink(image)
-        image.close()
-    return as_shown(small)
+        return shrink(image)
 
 
 def shrink(image: Image.Image) -> Image.Image:
-    """A smaller RGB copy, made strip by strip so that no second full copy exists."""
+    """Like `as_shown`, but smaller. It works strip by strip, so that no second full copy exists."""
     factor = max(1, min(image.size) // 1024)
-    rows = factor * math.ceil(2**22 / (factor * image.width))
+    profile = find_profile(image)
     image.load()
+    rows = factor * math.ceil(2**22 / (factor * image.width))
     small = Image.new("RGB", (math.ceil(image.width / factor), math.ceil(image.height / factor)))
     for top in range(0, image.height, rows):
         strip = image.crop((0, top, image.width, min(top + rows, image.height)))
-        small.paste(to_rgb(strip).reduce(factor), (0, top // factor))
-    small.getexif().update(image.getexif())
-    return small
+        small.paste(to_srgb(strip, profile).reduce(factor), (0, top // factor))
+    return upright(small, exif_orientation(image))
 
 
 def as_shown(image: Image.Image) -> Image.Image:
-    """The first frame in RGB, turned as its EXIF tag says."""
+    """The current frame in sRGB, turned as its EXIF tag says."""
+    profile = find_profile(image)
     image.load()
-    if image.getexif().get(0x0112, 1) != 1:
-        image = ImageOps.exif_transpose(image)
-    return to_rgb(image)
+    return upright(to_srgb(image, profile), exif_orientation(image))
 
 
-def to_rgb(image: Image.Image) -> Image.Image:
-    """Three 8-bit channels, with transparent parts on white."""
-    if image.mode.startswith(("I", "F")):
-        image = deep_grey_to_8_bits(image)
-    if image.mode == "CMYK" and image.info.get("icc_profile"):
-        from PIL import ImageCms
-
-        inks, screen = io.BytesIO(image.info["icc_profile"]), ImageCms.createProfile("sRGB")
-        image = ImageCms.profileToProfile(image, inks, screen, outputMode="RGB") or image
-    if image.has_transparency_data:
-        image = image.convert("RGBA")
-        white = Image.new("RGB", image.size, "white")
-        white.paste(image, mask=image)
-        return white
-    return image if image.mode == "RGB" else image.convert("RGB")
+def exif_orientation(image: Image.Image) -> int:
+    """The orientation tag, even if it is stored as text or as a fraction. 1 means upright."""
+    try:
+        value = image.getexif().get(ExifTags.Base.Orientation, 1)
+        if isinstance(value, bytes) and not value[:1].isdigit():
+            return value[0]
+        return int(value)
+    except Exception:  # damaged EXIF data can raise almost anything, while the pixels are fine
+        return 1
 
 
-def deep_grey_to_8_bits(image: Image.Image) -> Image.Image:
-    """16-bit or floating-point grey, scaled. Pillow's own conversion clips it to white."""
-    values = np.asarray(image)
-    # 32-bit files do not say which value is white, so take the first usual one that fits.
-    usual = {"F": (1, 255, 65535), "I": (255, 65535)}.get(image.mode, (65535,))
-    peak = np.nanmax(values)
-    white = next((value for value in usual if peak < 1.001 * value), peak)
-    grey = np.nan_to_num(values * np.float32(255 / white)).round().clip(0, 255)
-    if "transparency" in image.info:
-        grey[values == image.info["transparency"]] = 255
-    return Image.fromarray(grey.astype(np.uint8))
+def upright(image: Image.Image, orientation: int) -> Image.Image:
+    """Undo an EXIF orientation. Pillow's `exif_transpose` fails if any other tag is faulty."""
+    if orientation not in TRANSPOSES:
+        return image
+    turned = image.transpose(TRANSPOSES[orientation])
+    turned.info.clear()  # or it would be turned again if it were read again
+    return turned
 
 
 def rescale_transparent_grey(image: Image.Image) -> None:
