@@ -10,6 +10,7 @@ from PIL import ExifTags, Image, ImageCms, PngImagePlugin
 
 from cliplab.data import images
 from cliplab.data.images import read_image
+from cliplab.data.preprocess import Preprocess
 
 # The CIE xy of red, green, blue and white.
 D65, D50 = (0.3127, 0.3290), (0.3457, 0.3585)
@@ -142,6 +143,11 @@ def test_a_profile_applies_before_the_white_background():
     picture = Image.open(io.BytesIO(PROPHOTO_PNG))
     picture.putalpha(128)
     assert shows(read_image(saved(picture, "PNG")), [(value + 255) / 2 for value in COLOUR])
+
+
+def test_a_profile_applies_to_a_large_photo_after_resizing(monkeypatch):
+    monkeypatch.setattr(images, "LARGE_PIXELS", 100)
+    assert Preprocess(8).pixels(PROPHOTO_PNG)[:, 4, 4].tolist() == pytest.approx(COLOUR, abs=3)
 
 
 def test_a_profile_applies_to_a_huge_picture(monkeypatch):

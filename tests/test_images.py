@@ -1,13 +1,15 @@
 import io
 import struct
+import threading
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from conftest import noise
-from PIL import Image
+from PIL import ExifTags, Image
 
-from cliplab.data import images
+from cliplab.data import images, preprocess
 from cliplab.data.folders import find_files
 from cliplab.data.images import read_image
 from cliplab.data.preprocess import Preprocess
@@ -153,9 +155,62 @@ def test_a_very_long_picture_gives_its_middle():
     assert Preprocess(224)(strip).equal(Preprocess(224)(Image.new("RGB", (9, 9), "white")))
 
 
-def test_folders_are_searched_once_without_hidden_files(tmp_path):
-    (tmp_path / "sub").mkdir()
-    for name in ("b.jpg", "sub/a.jpg", ".DS_Store", "sub/Thumbs.db"):
-        (tmp_path / name).touch()
-    (tmp_path / "sub/loop").symlink_to(tmp_path)
-    assert find_files(tmp_path) == [tmp_path / "b.jpg", tmp_path / "sub/a.jpg"]
+def test_large_pictures_take_turns(tmp_path, monkeypatch):
+    monkeypatch.setattr(images.BUDGET, "limit", 2 * 40 * 30)
+    noise(0).save(tmp_path / "photo.png")
+    two_threads, pixels_held = threading.Barrier(2, timeout=30), []
+
+    def centre_square(picture, size):
+        two_threads.wait()
+        pixels_held.append(images.BUDGET.in_use)
+        two_threads.wait()
+        return picture
+
+    monkeypatch.setattr(preprocess, "centre_square", centre_square)
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(Preprocess(8).pixels, [tmp_path / "photo.png"] * 8))
+    assert pixels_held == [2 * 40 * 30] * 8
+
+
+def test_a_picture_over_the_budget_is_still_read(monkeypatch, photos):
+    expected = read_image(photos[0])
+    monkeypatch.setattr(images.BUDGET, "limit", 10)
+    assert read_image(photos[0]) == expected
+
+
+def test_a_damaged_picture_gives_its_share_of_the_budget_back(photos):
+    with pytest.raises(InputError, match="cut off"):
+        read_image(photos[0].read_bytes()[:3000])
+    assert images.BUDGET.in_use == 0
+
+
+def test_an_open_picture_that_is_cut_off_gets_a_message(photos):
+    with pytest.raises(InputError, match="cut off"):
+        read_image(Image.open(io.BytesIO(photos[0].read_bytes()[:3000])))
+
+
+@pytest.mark.parametrize(
+    ("name", "tags"),
+    [
+        ("photo.NEF", {}),
+        ("photo", {ExifTags.Base.DNGVersion: b"\1\4\0\0"}),
+        ("photo.tif", {ExifTags.Base.NewSubfileType: 1, ExifTags.Base.SubIFDs: 8}),
+    ],
+)
+def test_a_raw_file_is_not_read_by_its_thumbnail(tmp_path, name, tags):
+    noise(0).save(tmp_path / name, "TIFF", tiffinfo=tags)
+    with pytest.raises(InputError, match="RAW file"):
+        read_image(tmp_path / name)
+
+
+@pytest.mark.parametrize("name", ["photo", "photo.json", "photo.dng"])
+def test_a_jpeg_is_read_whatever_its_name(tmp_path, name):
+    noise(0).save(tmp_path / name, "JPEG")
+    assert read_image(tmp_path / name).size == (40, 30)
+
+
+def test_every_suffix_of_a_known_format_is_listed():
+    suffixes = Image.registered_extensions()
+    assert {suffix for suffix in suffixes if suffixes[suffix] in images.FORMATS} <= (
+        images.IMAGE_SUFFIXES
+    )

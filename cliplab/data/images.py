@@ -1,26 +1,40 @@
-"""Image files -> upright RGB pictures, as a viewer shows them."""
+"""Image files -> upright sRGB pictures, as a viewer shows them."""
 
 import io
 import math
-import threading
+import os
+import stat
 import warnings
+from collections.abc import Callable
 from pathlib import Path
+from typing import BinaryIO
 
 import pillow_heif
 from PIL import ExifTags, Image, UnidentifiedImageError
 
+from cliplab.data.budget import PixelBudget
 from cliplab.data.colour import find_profile, to_srgb
 from cliplab.errors import InputError
 
 # A file, the bytes of a file, or a picture that is already open.
 ImageSource = Path | str | bytes | Image.Image
+Resize = Callable[[Image.Image], Image.Image]
 
 MAX_PIXELS = 250_000_000
-HUGE_PIXELS = 90_000_000  # larger pictures are shrunk while they are read, one at a time
-ONE_HUGE_PICTURE = threading.Lock()
+LARGE_PIXELS = 4_000_000  # larger pictures are resized before their colours are converted
+HUGE_PIXELS = 90_000_000  # larger pictures are shrunk while they are read
+BUDGET = PixelBudget(128_000_000)  # ten photos of 12 megapixels at once, or two of 60
 
 # Pillow knows more formats, but some of them, such as EPS, are programs.
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF", "JPEG2000", "PPM", "ICO")
+IMAGE_SUFFIXES = frozenset(
+    """.jpg .jpeg .jpe .jfif .mpo .png .apng .webp .gif .bmp .tif .tiff .avif .avifs .heic .heics
+    .heif .heifs .hif .jp2 .j2k .j2c .jpc .jpf .jpx .pbm .pgm .ppm .pnm .pfm .ico""".split()  # noqa: SIM905
+)
+RAW_SUFFIXES = frozenset(
+    """.3fr .arw .cr2 .cr3 .crw .dcr .dng .erf .fff .gpr .iiq .k25 .kdc .mef .mos .mrw .nef .nrw
+    .orf .pef .raf .raw .rw2 .rwl .sr2 .srf .srw .x3f""".split()  # noqa: SIM905
+)
 
 # What makes a picture upright, for each value of its EXIF orientation tag.
 TRANSPOSES = {
@@ -35,34 +49,96 @@ TRANSPOSES = {
 
 pillow_heif.register_heif_opener()
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS
+# Linux keeps freed blocks of Pillow's usual 16 MB for each thread, which would defeat the budget.
+Image.core.set_block_size(64 * 2**20)  # type: ignore[attr-defined]
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 warnings.filterwarnings("ignore", module=r"PIL\.(Tiff|Jpeg)ImagePlugin")  # about faulty EXIF tags
 
 
+class NotAnImageError(InputError):
+    """A file of another kind, such as a video or a RAW file, as opposed to a damaged image."""
+
+    def __init__(self, message: str, name: str = ""):
+        super().__init__(message)
+        self.name = name
+
+
+def keep_size(picture: Image.Image) -> Image.Image:
+    return picture
+
+
 def read_image(source: ImageSource, at_least: int | None = None) -> Image.Image:
-    """The picture in RGB. With `at_least`, a large JPEG may be decoded as small as that."""
-    if isinstance(source, Image.Image):
-        return as_shown(source)
-    name = "An image in the data" if isinstance(source, bytes) else source
+    """The picture in sRGB. With `at_least`, a large JPEG may be decoded as small as that."""
+    return read_resized(source, keep_size, at_least)
+
+
+def read_resized(source: ImageSource, resize: Resize, at_least: int | None = None) -> Image.Image:
+    """Read a picture and resize it. Other threads wait if too many full pictures are in memory."""
+    name = "An image in the data" if isinstance(source, bytes | Image.Image) else str(source)
     try:
-        with io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb") as file:
-            if not file.read(1):
-                raise InputError(f"{name} is empty (0 bytes). Copy it again.")
-            return decode(Image.open(file, formats=FORMATS), at_least)
+        if isinstance(source, Image.Image):
+            with BUDGET.reserve(source.width * source.height):
+                return as_shown(source, resize)
+        with open_file(source) as file:
+            return decode(read_header(file, name), resize, at_least)
     except InputError:
         raise
-    except UnidentifiedImageError:
-        cause = "is not an image in a known format. Use JPEG, PNG, HEIC, WebP or the like"
     except Image.DecompressionBombError:
         cause = f"has over {MAX_PIXELS // 10**6} megapixels, the limit. Scale it down"
-    except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
-        cause = f"cannot be opened ({error.strerror}). Check the path"
+    except MemoryError:
+        cause = "does not fit in memory. Scale it down"
     except Exception as error:  # a decoder can raise almost anything on a damaged file
         cause = f"is damaged or cut off ({' '.join(str(error).split())}). Copy it again"
     raise InputError(f"{name} {cause}.")
 
 
-def decode(image: Image.Image, at_least: int | None) -> Image.Image:
+def open_file(source: Path | str | bytes) -> BinaryIO:
+    """Open a regular file. Opening a pipe would wait for ever."""
+    if isinstance(source, bytes):
+        return io.BytesIO(source)
+    try:
+        if stat.S_ISREG(os.stat(source).st_mode):
+            return open(source, "rb")
+        cause: str | None = "it is not a file"
+    except OSError as error:
+        cause = error.strerror
+    raise InputError(f"{source} cannot be opened ({cause}). Check the path.")
+
+
+def read_header(file: BinaryIO, name: str) -> Image.Image:
+    """Identify an image by its content. The name only tells RAW files and damaged images apart."""
+    suffix = os.path.splitext(name)[1].lower()
+    start = file.read(12)
+    try:
+        image = Image.open(file, formats=FORMATS)
+    except UnidentifiedImageError:
+        image = None
+    except (OSError, ValueError):
+        if suffix in IMAGE_SUFFIXES:
+            raise
+        image = None  # such as a text that starts with "BM", as a bitmap does
+    if image and (image.format != "TIFF" or not is_raw(image, suffix, start)):
+        return image
+    if image or suffix in RAW_SUFFIXES:
+        raise NotAnImageError(f"{name} is a camera's RAW file. Export it as a JPEG.", name)
+    cause = "is not an image in a known format. Use JPEG, PNG, HEIC, WebP or the like"
+    message = f"{name} {cause if start else 'is empty (0 bytes). Copy it again'}."
+    raise InputError(message) if suffix in IMAGE_SUFFIXES else NotAnImageError(message, name)
+
+
+def is_raw(tiff: Image.Image, suffix: str, start: bytes) -> bool:
+    """Many RAW formats are TIFF files, of which Pillow would read only the thumbnail."""
+    tags = tiff.getexif()
+    is_thumbnail = tags.get(ExifTags.Base.NewSubfileType) == 1
+    return (
+        suffix in RAW_SUFFIXES
+        or start[8:11] == b"CR\2"  # Canon
+        or ExifTags.Base.DNGVersion in tags
+        or (is_thumbnail and ExifTags.Base.SubIFDs in tags)  # Nikon, Sony and others
+    )
+
+
+def decode(image: Image.Image, resize: Resize, at_least: int | None) -> Image.Image:
     """The pixels of a file whose header has been read."""
     pixels = image.width * image.height
     if pixels > MAX_PIXELS:
@@ -70,11 +146,10 @@ def decode(image: Image.Image, at_least: int | None) -> Image.Image:
     if at_least or pixels > HUGE_PIXELS:
         side = at_least or 2048
         image.draft(None, (side, side))
+        pixels = image.width * image.height
     rescale_transparent_grey(image)
-    if image.width * image.height <= HUGE_PIXELS:
-        return as_shown(image)
-    with ONE_HUGE_PICTURE:
-        return shrink(image)
+    with BUDGET.reserve(pixels):
+        return resize(shrink(image)) if pixels > HUGE_PIXELS else as_shown(image, resize)
 
 
 def shrink(image: Image.Image) -> Image.Image:
@@ -90,11 +165,16 @@ def shrink(image: Image.Image) -> Image.Image:
     return upright(small, exif_orientation(image))
 
 
-def as_shown(image: Image.Image) -> Image.Image:
-    """The current frame in sRGB, turned as its EXIF tag says."""
+def as_shown(image: Image.Image, resize: Resize = keep_size) -> Image.Image:
+    """The current frame in sRGB, turned as its EXIF tag says, and then resized."""
     profile = find_profile(image)
     image.load()
-    return upright(to_srgb(image, profile), exif_orientation(image))
+    orientation = exif_orientation(image)
+    is_opaque_rgb = image.mode == "RGB" and not image.has_transparency_data
+    if is_opaque_rgb and image.width * image.height > LARGE_PIXELS:
+        # Converting the colours of a whole phone photo would take twice as long as all the rest.
+        return to_srgb(resize(upright(image, orientation)), profile)
+    return resize(upright(to_srgb(image, profile), orientation))
 
 
 def exif_orientation(image: Image.Image) -> int:

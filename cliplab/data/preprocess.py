@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from cliplab.data.images import ImageSource, read_image
+from cliplab.data.images import ImageSource, read_resized
 
 # Of the red, green and blue in OpenAI's training images.
 MEAN = (0.48145466, 0.4578275, 0.40821073)
@@ -57,9 +57,9 @@ class Preprocess:
 
     def pixels(self, image: ImageSource, reduced: bool = False) -> Tensor:
         """Bytes from 0 to 255. With `reduced`, a large JPEG is decoded at a smaller size."""
-        picture = read_image(image, at_least=round(1.5 * self.size) if reduced else None)
-        square = np.array(centre_square(picture, self.size))
-        return torch.from_numpy(square).permute(2, 0, 1).contiguous()
+        at_least = round(1.5 * self.size) if reduced else None
+        square = read_resized(image, lambda picture: centre_square(picture, self.size), at_least)
+        return torch.from_numpy(np.array(square)).permute(2, 0, 1).contiguous()
 
 
 def centre_square(image: Image.Image, size: int) -> Image.Image:
