@@ -45,7 +45,7 @@ def sideways_jpeg(*tags):
     return file.getvalue()
 
 
-BYTE, TEXT, SHORT, UNDEFINED, FLOAT = 1, 2, 3, 7, 11
+BYTE, TEXT, SHORT, FRACTION, UNDEFINED, FLOAT = 1, 2, 3, 5, 7, 11
 TURNED = (0x0112, SHORT, 1, b"\6")
 RESOLUTION_AS_TEXT = (0x011A, TEXT, 3, b"72")
 
@@ -56,6 +56,10 @@ RESOLUTION_AS_TEXT = (0x011A, TEXT, 3, b"72")
 def test_a_tag_of_the_wrong_type_does_not_stop_the_rotation(tag):
     expected = read_image(sideways_jpeg(TURNED))
     assert read_image(sideways_jpeg(TURNED, tag)).tobytes() == expected.tobytes()
+
+
+def test_a_resolution_that_points_past_the_exif_data_is_ignored():
+    assert read_image(sideways_jpeg(TURNED, (0x011A, FRACTION, 1, b"72"))).size == (40, 30)
 
 
 def test_an_open_picture_may_have_a_tag_of_the_wrong_type():

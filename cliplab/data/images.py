@@ -36,6 +36,9 @@ RAW_SUFFIXES = frozenset(
     .orf .pef .raf .raw .rw2 .rwl .sr2 .srf .srw .x3f""".split()  # noqa: SIM905
 )
 
+JPEG_START = b"\xff\xd8"
+JFIF_72_DPI = b"\xff\xe0\0\x10JFIF\0\1\1\1\0\x48\0\x48\0\0"
+
 # What makes a picture upright, for each value of its EXIF orientation tag.
 TRANSPOSES = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -50,7 +53,7 @@ TRANSPOSES = {
 pillow_heif.register_heif_opener()
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS
 # Linux keeps freed blocks of Pillow's usual 16 MB for each thread, which would defeat the budget.
-Image.core.set_block_size(64 * 2**20)  # type: ignore[attr-defined]
+Image.core.set_block_size(64 * 2**20)
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 warnings.filterwarnings("ignore", module=r"PIL\.(Tiff|Jpeg)ImagePlugin")  # about faulty EXIF tags
 
@@ -110,7 +113,7 @@ def read_header(file: BinaryIO, name: str) -> Image.Image:
     suffix = os.path.splitext(name)[1].lower()
     start = file.read(12)
     try:
-        image = Image.open(file, formats=FORMATS)
+        image = open_image(file)
     except UnidentifiedImageError:
         image = None
     except (OSError, ValueError):
@@ -124,6 +127,18 @@ def read_header(file: BinaryIO, name: str) -> Image.Image:
     cause = "is not an image in a known format. Use JPEG, PNG, HEIC, WebP or the like"
     message = f"{name} {cause if start else 'is empty (0 bytes). Copy it again'}."
     raise InputError(message) if suffix in IMAGE_SUFFIXES else NotAnImageError(message, name)
+
+
+def open_image(file: BinaryIO) -> Image.Image:
+    """`Image.open`, which on its own refuses a JPEG whose EXIF resolution is faulty."""
+    try:
+        return Image.open(file, formats=FORMATS)
+    except UnidentifiedImageError:
+        file.seek(0)
+        if file.read(2) != JPEG_START:
+            raise
+    # Pillow does not look for a resolution in the EXIF data if a JFIF segment gives one.
+    return Image.open(io.BytesIO(JPEG_START + JFIF_72_DPI + file.read()), formats=["JPEG"])
 
 
 def is_raw(tiff: Image.Image, suffix: str, start: bytes) -> bool:
