@@ -1,9 +1,11 @@
 """Images with captions, from a table with the columns image and caption."""
 
+import os
 import random
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from cliplab.data.skipping import report_skipped
 from cliplab.data.tables import read_table
 from cliplab.errors import InputError
 
@@ -32,7 +34,7 @@ class Pairs:
         )
 
     def sample(self, count: int | None, seed: int = 0) -> "Pairs":
-        """`count` of the images. A larger sample holds every smaller one."""
+        """A random `count` of the images. With one seed, a larger sample includes a smaller one."""
         order = list(range(len(self.images)))
         random.Random(seed).shuffle(order)
         return self.select(sorted(order[:count]))
@@ -44,19 +46,29 @@ def read_pairs(path: str | Path) -> Pairs:
 
 
 def pairs_from_rows(path: Path, rows: list[tuple[int, list[str]]], answers: list[str]) -> Pairs:
-    """For rows of the table at `path` that start with an image and a text."""
+    """Pairs from a table's rows, which start with an image and a text.
+
+    An image that does not exist is listed, and left out with all of its rows.
+    """
     ids: dict[Path, int] = {}
     id_of_cell: dict[str, int] = {}
-    captions, image_ids = [], []
-    for line, (cell, caption, *_) in rows:
+    first_line: dict[Path, int] = {}
+    for line, (cell, *_) in rows:
         if cell not in id_of_cell:
-            image = (path.parent / cell.replace("\\", "/")).resolve()
-            if not image.is_file():
-                raise InputError(
-                    f"{path}, line {line}, names {image}, which does not exist. "
-                    "Give each path from the table's own folder."
-                )
+            image = Path(os.path.realpath(path.parent / cell.replace("\\", "/")))
             id_of_cell[cell] = ids.setdefault(image, len(ids))
-        captions.append(caption)
-        image_ids.append(id_of_cell[cell])
-    return Pairs(list(ids), captions, image_ids, answers)
+            first_line.setdefault(image, line)
+    missing = {
+        i: f"{path}, line {first_line[image]}, names {image}, which does not exist."
+        for image, i in ids.items()
+        if not os.path.isfile(image)
+    }
+    if len(missing) == len(ids):
+        raise InputError(
+            f"{missing[0]} Nor does any other of its images. "
+            "Give each path from the table's own folder."
+        )
+    report_skipped([InputError(message) for message in missing.values()], len(ids))
+    captions = [cells[1] for _, cells in rows]
+    pairs = Pairs(list(ids), captions, [id_of_cell[cells[0]] for _, cells in rows], answers)
+    return pairs.select([i for i in ids.values() if i not in missing])

@@ -19,6 +19,6 @@ def read_questions(path: str | Path) -> Pairs:
 
 
 def answer_set(text: str) -> str:
-    """One spelling for an answer, which may be a set: "Table, desk_lamp" is "desk lamp, table"."""
+    """Normalise an answer, which may be a set: "Table, desk_lamp" becomes "desk lamp, table"."""
     parts = {" ".join(part.replace("_", " ").lower().split()) for part in text.split(",")}
     return ", ".join(sorted(parts - {""}))

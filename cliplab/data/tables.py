@@ -2,15 +2,18 @@
 
 import csv
 import io
-from collections.abc import Iterable, Mapping, Sequence
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 
+from cliplab.data.images import IMAGE_SUFFIXES
 from cliplab.errors import InputError
 from cliplab.files import atomic, read_text
 
 SEPARATORS = ",;\t|"
 HEADER_WITHIN = 50  # lines, to leave room for a title
+QUOTE_REMEDY = 'Put quotes around the whole text, and write each quote within it twice ("").'
 
 
 def read_table(path: Path, columns: Mapping[str, Sequence[str]]) -> list[tuple[int, list[str]]]:
@@ -24,33 +27,65 @@ def read_table(path: Path, columns: Mapping[str, Sequence[str]]) -> list[tuple[i
         raise InputError(
             f"{path} has no header with the columns {', '.join(columns)}. Add that line."
         ) from None
-    places = [place_of(name, others, header, path) for name, others in columns.items()]
+    indices = [column_index(name, others, header, path) for name, others in columns.items()]
     width = max(i for i, name in enumerate(header) if name) + 1
 
-    lines = islice(io.StringIO(text), skip, None)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     rows = []
-    try:
-        for row in reader:
-            cells = [cell.strip() for cell in row] + [""] * width
-            where = f"{path}, line {skip + reader.line_num},"
-            if not any(cells) or [tidy(cell) for cell in cells[:width]] == header[:width]:
-                continue
-            if any(cells[width:]):
-                raise InputError(
-                    f"{where} has more cells than the header. "
-                    f"Put quotes around text that holds {separator!r}."
-                )
-            for name, place in zip(columns, places, strict=True):
-                if not cells[place]:
-                    raise InputError(f"{where} has no {name}. Fill it in, or delete the line.")
-            rows.append((skip + reader.line_num, [cells[place] for place in places]))
-    except csv.Error as error:
-        after = rows[-1][0] if rows else skip
-        raise InputError(f"{path} has a stray quote after line {after} ({error}).") from None
+    for line, row in numbered_rows(path, text, skip, separator):
+        cells = [cell.strip() for cell in row] + [""] * width
+        where = f"{path}, line {line},"
+        if (
+            not any(cells)
+            or row == ["```"]
+            or [normalise_name(cell) for cell in cells[:width]] == header[:width]
+        ):
+            continue
+        if any(holds_other_rows(cell, separator, path.parent) for cell in row):
+            raise InputError(f"{where} opens a quote that takes in the next rows. {QUOTE_REMEDY}")
+        if any(cells[width:]):
+            raise InputError(
+                f"{where} has more cells than the header. "
+                f"Put quotes around text that holds {separator!r}."
+            )
+        for name, index in zip(columns, indices, strict=True):
+            if not cells[index]:
+                raise InputError(f"{where} has no {name}. Fill it in, or delete the line.")
+        rows.append((line, [cells[index] for index in indices]))
     if not rows:
         raise InputError(f"{path} has no rows below its header. Add some.")
     return rows
+
+
+def numbered_rows(
+    path: Path, text: str, skip: int, separator: str
+) -> Iterator[tuple[int, list[str]]]:
+    """Each row after the first `skip` lines, with the number of the line on which it starts."""
+    lines = islice(io.StringIO(text), skip, None)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    line = skip + 1
+    try:
+        for row in reader:
+            yield line, row
+            line = skip + reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(
+            f"{path}, line {line}, has a stray quote ({error}). {QUOTE_REMEDY}"
+        ) from None
+
+
+def holds_other_rows(cell: str, separator: str, folder: Path) -> bool:
+    """Whether a cell of several lines is really several rows, joined by two stray quotes.
+
+    That is valid CSV, like a caption with line breaks. Only the other rows' images give it away.
+    """
+    if "\n" not in cell or separator not in cell:
+        return False
+    pieces = [piece.strip() for piece in cell.replace("\n", separator).split(separator)]
+    return any(
+        os.path.isfile(folder / piece.replace("\\", "/"))
+        or (" " not in piece and Path(piece).suffix.lower() in IMAGE_SUFFIXES)
+        for piece in pieces
+    )
 
 
 def find_header(text: str, columns: Mapping[str, Sequence[str]]) -> tuple[int, str, list[str]]:
@@ -58,23 +93,23 @@ def find_header(text: str, columns: Mapping[str, Sequence[str]]) -> tuple[int, s
     for number, line in enumerate(islice(io.StringIO(text), HEADER_WITHIN), start=1):
         for separator in SEPARATORS:
             cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-            names = [tidy(cell) for cell in cells]
+            names = [normalise_name(cell) for cell in cells]
             if all({name, *others} & set(names) for name, others in columns.items()):
                 return number, separator, names
     raise LookupError
 
 
-def place_of(name: str, others: Sequence[str], header: list[str], path: Path) -> int:
-    """Which column it is. Its own name wins over the others."""
-    places = [i for i, cell in enumerate(header) if cell == name]
-    places = places or [i for i, cell in enumerate(header) if cell in others]
-    if len(places) > 1:
-        raise InputError(f"{path} has {len(places)} columns that could be {name}. Keep one.")
-    return places[0]
+def column_index(name: str, others: Sequence[str], header: list[str], path: Path) -> int:
+    """The position of a column in the header. An exact name is preferred to its other names."""
+    indices = [i for i, cell in enumerate(header) if cell == name]
+    indices = indices or [i for i, cell in enumerate(header) if cell in others]
+    if len(indices) > 1:
+        raise InputError(f"{path} has {len(indices)} columns that could be {name}. Keep one.")
+    return indices[0]
 
 
-def tidy(name: str) -> str:
-    """A column's name, whatever its letter case and spacing."""
+def normalise_name(name: str) -> str:
+    """A column's name in lower case, without spaces or punctuation."""
     return "".join(character for character in name.lower() if character.isalnum())
 
 
@@ -83,10 +118,10 @@ def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[objec
     with atomic(path) as draft, draft.open("w", encoding="utf-8-sig", newline="") as file:
         writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
         writer.writerow(header)
-        writer.writerows([as_text(cell) for cell in row] for row in rows)
+        writer.writerows([escape_formula(cell) for cell in row] for row in rows)
 
 
-def as_text(cell: object) -> object:
+def escape_formula(cell: object) -> object:
     """A spreadsheet would run text that starts like a formula. An apostrophe keeps it text."""
     if not isinstance(cell, str):
         return cell
