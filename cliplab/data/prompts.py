@@ -4,14 +4,23 @@ import os
 from collections.abc import Sequence
 
 from cliplab.data.cifar import SUPERCLASS
-from cliplab.data.labels import distinct_labels, read_lines
+from cliplab.data.label_files import read_lines
+from cliplab.data.labels import distinct_labels
 from cliplab.errors import InputError
 from cliplab.files import user_path
 
 # The 18 CIFAR templates of the CLIP paper (Radford et al., 2021).
-PHOTOS = ("", "blurry ", "black and white ", "low contrast ", "high contrast ", "bad ", "good ")
+PHOTO_KINDS = (
+    "",
+    "blurry ",
+    "black and white ",
+    "low contrast ",
+    "high contrast ",
+    "bad ",
+    "good ",
+)
 PAPER_TEMPLATES = (
-    *(f"a {kind}photo of {article} {{}}." for article in ("a", "the") for kind in PHOTOS),
+    *(f"a {kind}photo of {article} {{}}." for article in ("a", "the") for kind in PHOTO_KINDS),
     *(
         f"a photo of {article} {size} {{}}."
         for article in ("a", "the")
@@ -21,7 +30,7 @@ PAPER_TEMPLATES = (
 
 
 def check_template(template: str) -> str:
-    """The template, if it has a place for the label."""
+    """Return the template, or raise if it has no {} for the label."""
     if "{}" not in template:
         raise InputError(
             f'The template "{template}" has no {{}} for the label. Try "a photo of a {{}}."'
