@@ -253,6 +253,10 @@ def test_a_quoted_path_is_read(tmp_path):
     assert parse_labels(f"'{tmp_path / 'labels.txt'}'") == ["cat", "dog"]
 
 
+def test_a_null_character_after_a_tilde_is_no_path():
+    assert parse_labels("~\0, dog") == ["~\0", "dog"]
+
+
 def test_chinese_commas_separate_labels():
     assert parse_labels("猫\uff0c狗") == ["猫", "狗"]
 

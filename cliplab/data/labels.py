@@ -26,7 +26,7 @@ PATH_FORMS = (
 def parse_labels(text: str) -> list[str]:
     """The distinct labels in a typed list, or in the file that `text` names."""
     text = without_shell_quotes(text.strip())
-    if os.path.isfile(path := user_path(text)):
+    if "\0" not in text and os.path.isfile(path := user_path(text)):
         return distinct_labels(read_label_file(path))
     if looks_like_path(text):
         cause = "is not a file" if os.path.exists(user_path(text)) else "does not exist"
