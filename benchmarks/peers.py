@@ -13,7 +13,10 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
-PEERS = ("open_clip", "transformers", "onnxruntime", "onnxruntime-int8")
+PEERS = (
+    *("open_clip", "transformers", "onnxruntime", "openvino"),  # exact
+    *("open_clip-bfloat16", "openvino-bfloat16", "onnxruntime-int8"),
+)
 
 
 @dataclass(frozen=True)
@@ -41,14 +44,17 @@ class Peer:
 
 def load_peer(name: str, source: str) -> Peer:
     """`source` is a repository for open_clip, and for the others a folder from `convert`."""
-    if name == "open_clip":
+    if name.startswith("open_clip"):
         import open_clip
 
         model, _, preprocess = open_clip.create_model_and_transforms(f"hf-hub:{source}")
         tokenize = open_clip.get_tokenizer("ViT-B-32")
-        model.eval()
+        dtype = torch.bfloat16 if name.endswith("bfloat16") else torch.float32
+        model.to(dtype).eval()
         return Peer(
-            preprocess, model.encode_image, lambda texts: model.encode_text(tokenize(texts))
+            preprocess,
+            lambda x: model.encode_image(x.to(dtype)).float(),
+            lambda texts: model.encode_text(tokenize(texts)),
         )
 
     import transformers
@@ -67,10 +73,24 @@ def load_peer(name: str, source: str) -> Peer:
     if name == "transformers":
         return Peer(pixels, lambda x: clip.get_image_features(x).pooler_output, text_tower)
 
+    import open_clip
+
+    # The engines bring no preprocessing, so they get the faster of the two.
+    preprocess = open_clip.image_transform(224, is_train=False)
+    if name.startswith("openvino"):
+        sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # sends no statistics
+        import openvino
+
+        precision = {"INFERENCE_PRECISION_HINT": "bf16" if name.endswith("bfloat16") else "f32"}
+        compiled = openvino.Core().compile_model(f"{source}/onnxruntime.onnx", "CPU", precision)
+        return Peer(preprocess, lambda x: torch.tensor(compiled(x.numpy())[0]), text_tower)
+
     import onnxruntime
 
     session = onnxruntime.InferenceSession(f"{source}/{name}.onnx")
-    return Peer(pixels, lambda x: torch.tensor(session.run(None, {"x": x.numpy()})[0]), text_tower)
+    return Peer(
+        preprocess, lambda x: torch.tensor(session.run(None, {"x": x.numpy()})[0]), text_tower
+    )
 
 
 def main(job: str, name: str, source: str, batch: str, task_file: str) -> None:

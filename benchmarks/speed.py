@@ -1,6 +1,6 @@
 """Time cliplab and its peers in turn, on Linux or macOS. Leave the machine alone meanwhile.
 
-    uv run --group test python -m benchmarks.speed [--model=ViT-B/16] [--only=texts ...]
+    uv run --group benchmark python -m benchmarks.speed [--model=ViT-B/16] [--only=texts ...]
 
 Each ratio is open_clip's time over the other's.
 """
@@ -9,6 +9,8 @@ import argparse
 import json
 import shutil
 import tempfile
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import torch.nn.functional as F
@@ -17,14 +19,13 @@ from torch import Tensor
 import cliplab
 from benchmarks.convert import convert
 from benchmarks.peers import PEERS, load_peer
-from benchmarks.timing import Run, process, timed, write_large_jpegs
+from benchmarks.timing import Run, process, processor_name, timed, timed_in_turns, write_large_jpegs
 from cliplab.data.cifar import CIFAR
 from cliplab.data.datasets import balanced_order, load_dataset
 from cliplab.data.hub import MODELS
 from cliplab.data.labels import parse_labels
 from cliplab.data.prompts import PAPER_TEMPLATES, fill
 from cliplab.defaults import LABEL_TEMPLATE, LABELS
-from cliplab.embed.cache import engine_folder
 
 JOBS = ("images", "texts", "photo", "eval", "jpegs")
 
@@ -36,29 +37,33 @@ class Benchmark:
         self.dataset = load_dataset("cifar100")
         self.batch = {"open_clip": 8, "transformers": 32}  # unless `images` finds better
         convert(self.model, folder / "converted")
-        cliplab.Encoder(self.model, fast=True, cache=False).images(self.dataset.images[:1])
 
     def source(self, peer: str) -> str:
-        return MODELS[self.name].repository if peer == "open_clip" else f"{self.folder}/converted"
+        is_open_clip = peer.startswith("open_clip")
+        return MODELS[self.name].repository if is_open_clip else f"{self.folder}/converted"
 
     def images(self) -> None:
         """From encoded files to features, with no cache."""
         patches = len(self.model.visual.positional_embedding)
-        files = self.dataset.sample(64 * max(1, 250 // patches)).images
-        results = {}
+        files = self.dataset.sample(96 * max(1, 250 // patches)).images
+        jobs: dict[str, Callable[[], Tensor]] = {}
         for name in PEERS:
             peer = load_peer(name, self.source(name))
-            peer.images(files[:2], 2)
-            some = files[: max(32, len(files) // 5)]
+            some = files[: max(32, len(files) // 7)]
             sizes = [size for size in (4, 8, 16, 32, 64) if size <= len(some)]
+            for size in sizes:  # an engine may compile itself for each size
+                peer.images(some[:size], size)
             self.batch[name] = min(sizes, key=lambda size: timed(peer.images, some, size)[0])
-            label = f"{name}, batch {self.batch[name]}"
-            results[label] = timed(peer.images, files, self.batch[name])
+            jobs[f"{name}, batch {self.batch[name]}"] = partial(
+                peer.images, files, self.batch[name]
+            )
         for label, fast in (("cliplab", False), ("cliplab --fast", True)):
             encoder = cliplab.Encoder(self.model, fast, cache=False)
             encoder.images(files[:2])
-            results[label] = timed(encoder.images, files)
-        report_rates("Images per second", results)
+            jobs[label] = partial(encoder.images, files)
+        report_rates("Images per second", timed_in_turns(jobs))
+        first_use = timed(cliplab.Encoder(self.model, fast=True, cache=False).images, files[:2])[0]
+        print(f"  Preparing --fast: {first_use:.1f} s")
 
     def texts(self) -> None:
         prompts = [p for group in fill(PAPER_TEMPLATES, self.dataset.classes) for p in group]
@@ -129,9 +134,10 @@ class Benchmark:
         }
 
     def prepared(self) -> Path:
-        """A cache with the int8 engine and no features."""
+        """A cache with the calibration for --fast, and with no features of the task."""
         cache = Path(tempfile.mkdtemp(dir=self.folder))
-        shutil.copytree(engine_folder(), cache / engine_folder().name)
+        flags = ("--image_path=photos/rocket.jpg", "--labels=x", f"--model={self.name}", "--fast")
+        process("classify.py", *flags, cache=cache)
         return cache
 
 
@@ -161,6 +167,7 @@ def main() -> None:
     parser.add_argument("--model", default="ViT-B/32", choices=["ViT-B/32", "ViT-B/16"])
     parser.add_argument("--only", action="append", choices=JOBS)
     args = parser.parse_args()
+    print(processor_name())
     with tempfile.TemporaryDirectory() as folder:
         benchmark = Benchmark(args.model, Path(folder))
         for job in args.only or JOBS:

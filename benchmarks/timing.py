@@ -6,11 +6,12 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
+import torch
 from PIL import Image, ImageChops
 
 from cliplab import ROOT
@@ -42,6 +43,26 @@ def timed(call: Callable[..., T], *arguments: object) -> tuple[float, T]:
     start = time.perf_counter()
     result = call(*arguments)
     return time.perf_counter() - start, result
+
+
+def timed_in_turns(
+    jobs: Mapping[str, Callable[[], T]], rounds: int = 3
+) -> dict[str, tuple[float, T]]:
+    """Each job's median time and its result. Taking turns spreads any drift over all of them."""
+    runs = [{name: timed(job) for name, job in jobs.items()} for _ in range(rounds)]
+    return {
+        name: (statistics.median(run[name][0] for run in runs), runs[0][name][1]) for name in jobs
+    }
+
+
+def processor_name() -> str:
+    features = torch.cpu.get_capabilities()
+    present = [
+        name
+        for name in ("avx2", "avx512_f", "avx512_vnni", "avx512_bf16", "amx_bf16")
+        if features.get(name)
+    ]
+    return f"{features['cpu_name']}, {torch.get_num_threads()} cores, with {', '.join(present)}"
 
 
 def process(*arguments: object, cache: Path | None = None, repeats: int = 1) -> Run:

@@ -159,6 +159,20 @@ def test_search_follows_the_folder(run, photos, tmp_path):
     assert Image.open(tmp_path / "s.png").width > 3 * 256
 
 
+@pytest.mark.parametrize("name", ["example.avif", "example.TIFF", "example.download"])
+def test_the_path_of_an_image_is_a_search_by_example(run, tables, tiny_file, name):
+    Image.open(tables / "7.png").save(tables / name, "TIFF")
+    ran = run("search", tables, tables / name, f"--model={tiny_file}", "--json", "--top_k=2")
+    assert [match["cosine"] for match in json.loads(ran.out)] == pytest.approx([1, 1], abs=1e-5)
+
+
+def test_many_files_of_other_kinds_cost_a_search_one_line(run, tables, tiny_file):
+    for i in range(100):
+        (tables / f"{i}.json").write_text("{}")
+    (line,) = run("search", tables, "red", f"--model={tiny_file}", "--json").err.splitlines()
+    assert "102 files are not images" in line
+
+
 def test_retrieve(run, photos, tmp_path):
     captions = ["a woman in a space suit", "a tabby cat", "an espresso", "a rocket launch pad"]
     rows = [f"{photo};{caption}" for photo, caption in zip(photos, captions, strict=True)]

@@ -19,7 +19,7 @@ from cliplab import Encoder
 from cliplab.course.regions import with_answer
 from cliplab.data.preprocess import Preprocess
 from cliplab.embed import encoder as encoder_module
-from cliplab.embed import fast, identity, int8, shortcuts
+from cliplab.embed import fast, identity, shortcuts
 from cliplab.embed.cache import Cache
 from cliplab.errors import InputError
 
@@ -242,34 +242,6 @@ def test_long_texts_are_refused_or_counted(tiny, capsys):
         Encoder(tiny).texts(["cat " * 80])
     Encoder(tiny).texts(["cat " * 80, "dog"], truncate=True)
     assert "1 of 2 texts" in capsys.readouterr().err
-
-
-@given(st.integers(0, 10**6))
-def test_rounded_weights_cannot_overflow(seed):
-    weight = torch.randn(5, 8, generator=torch.Generator().manual_seed(seed))
-    integers, step = int8.round_weights(weight)
-    assert integers.abs().max() <= 127
-    assert 255 * integers.view(5, 4, 2).sum(2).abs().max() < 2**15
-    assert ((integers * step[:, None] - weight).abs() <= 0.501 * step[:, None]).all()
-
-
-def test_fast_on_real_weights(real, photos, monkeypatch):
-    exact = Encoder(real).images(photos)
-    quick = Encoder(real, fast=True).images(photos)
-    assert not quick.equal(exact)
-    assert F.cosine_similarity(quick, exact).min() > 0.99
-
-    monkeypatch.delattr(torch.onnx, "export")  # from here on, the stored engine must serve
-    tower = fast.fast_image_tower(Encoder(real).loaded, 1)
-    pixels = torch.stack([Preprocess(224)(image) for image in [*photos, *IMAGES[:2]]])
-    assert F.cosine_similarity(tower(pixels[:1]), tower(pixels)[:1]) > 0.99999
-
-
-def test_fast_refuses_when_it_is_off(tiny, monkeypatch, own_cache):
-    monkeypatch.setattr(int8, "round_weights", lambda w: (w.sign(), w.abs().amax(1) * 3))
-    with pytest.raises(InputError, match="--fast is off"):
-        Encoder(tiny, fast=True).images(IMAGES[:1])
-    assert not list(own_cache.rglob("*.onnx"))
 
 
 @torch.no_grad()

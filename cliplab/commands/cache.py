@@ -2,7 +2,7 @@
 
 import argparse
 
-from cliplab.embed.cache import SHEET_NAME, Cache, engine_folder
+from cliplab.embed.cache import SHEET_NAME, Cache
 from cliplab.files import cache_folder
 
 
@@ -10,10 +10,9 @@ def main(args: argparse.Namespace) -> None:
     cache = Cache()
     if args.clear:
         cache.clear()
-        for file in [*engine_folder().glob("*.onnx"), *cache_folder().glob(SHEET_NAME)]:
+        # Version 0.2.0 kept its --fast engines in the folder int8.
+        for file in [*cache_folder().glob("int8/*.onnx"), *cache_folder().glob(SHEET_NAME)]:
             file.unlink()
-    features = cache.path.stat().st_size if cache.path.exists() else 0
-    engines = sum(engine.stat().st_size for engine in engine_folder().glob("*.onnx"))
+    size = cache.path.stat().st_size if cache.path.exists() else 0
     print(cache.path.parent)
-    print(f"  features  {features / 1e6:6.0f} MB, of at most {cache.limit / 1e6:.0f}")
-    print(f"  --fast    {engines / 1e6:6.0f} MB")
+    print(f"  features  {size / 1e6:6.0f} MB, of at most {cache.limit / 1e6:.0f}")

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 from pathlib import Path
 
 from PIL import Image
@@ -10,12 +11,19 @@ from cliplab.commands import flags
 from cliplab.commands.pictures import picture_path, save_picture
 from cliplab.console import note, printable
 from cliplab.data.folders import find_files
+from cliplab.data.images import IMAGE_SUFFIXES, RAW_SUFFIXES
 from cliplab.embed.cache import SHEET_NAME, limit_bytes
 from cliplab.evaluate.search import Match, search
 from cliplab.evaluate.sheet import contact_sheet
 from cliplab.files import cache_folder, private_cache_folder, user_path
 
-PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".heic", ".webp")  # such a query is an example
+
+def names_an_image(query: str) -> bool:
+    """Whether the query is the path of an example, and not a description."""
+    if Path(query).suffix.lower() in IMAGE_SUFFIXES | RAW_SUFFIXES:
+        return True
+    # A bare word stays a description, even if some file is called that.
+    return any(mark in query for mark in "./\\") and os.path.isfile(user_path(query))
 
 
 def draw(matches: list[Match]) -> Image.Image:
@@ -39,7 +47,7 @@ def keep_in_cache(matches: list[Match]) -> None:
 def main(args: argparse.Namespace) -> None:
     path = args.out and picture_path(args.out, "search")
     query = args.image_path or " ".join(args.words)
-    if str(query).lower().endswith(PHOTO_SUFFIXES):
+    if names_an_image(str(query)):
         query = user_path(query)
     photos = find_files(args.folder)
     matches = search(flags.load_encoder(args), photos, query, args.top_k)

@@ -4,13 +4,11 @@ import os
 import re
 from collections.abc import Iterable
 
-from cliplab.data.label_files import read_label_file, read_lines
+from cliplab.data.label_files import read_label_file
 from cliplab.data.lists import split_at_separators, split_list, unquote
 from cliplab.errors import InputError
 from cliplab.files import user_path
 from cliplab.tokenizer import clean
-
-__all__ = ["MAX_LABELS", "distinct_labels", "parse_labels", "read_lines", "split_list"]
 
 MAX_LABELS = 50_000
 

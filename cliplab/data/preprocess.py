@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from cliplab.data.images import ImageSource, read_resized
+from cliplab.data.images import ImageSource, read_image, read_resized
 
 # Of the red, green and blue in OpenAI's training images.
 MEAN = (0.48145466, 0.4578275, 0.40821073)

@@ -5,9 +5,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from PIL import Image
-
 from cliplab.data.folders import is_hidden
+from cliplab.data.images import IMAGE_SUFFIXES
 from cliplab.errors import InputError
 
 # Each list is in order of preference.
@@ -113,7 +112,7 @@ def holds_images(folder: Path) -> bool:
 
 
 def has_image_suffix(path: Path) -> bool:
-    return path.suffix.lower() in Image.registered_extensions()
+    return path.suffix.lower() in IMAGE_SUFFIXES
 
 
 def subfolders(folder: Path) -> list[Path]:

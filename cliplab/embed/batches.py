@@ -5,24 +5,27 @@ import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from cliplab.data.images import ImageSource
-from cliplab.embed import shortcuts
+from cliplab.embed import onednn, shortcuts
+from cliplab.embed.quick_layers import with_quick_layers
 from cliplab.embed.shortcuts import Tower
 from cliplab.errors import InputError
 from cliplab.loaded_model import LoadedModel, TokenIds
 from cliplab.model import CLIP, VisionTransformer
-from cliplab.towers.copies import copy_sharing_weights, with_layers
+from cliplab.towers.copies import Network, copy_sharing_weights, with_layers
 
 # The indexes of some inputs with their features, or the index of one input with its fault.
 Batch = tuple[list[int], Tensor | InputError]
 
 BATCH_TOKENS = 400  # enough for fast matrix products, and still within a core's cache
 GPU_BATCH = 128
-MIN_IMAGES_TO_PRUNE = 48  # with fewer, checking the shortcut costs more than it saves
+MIN_IMAGES_FOR_SHORTCUTS = 4  # with fewer, checking them costs more than they save
+MIN_TOKENS_TO_PACK = 8000  # packing the weights takes as long as it saves on this many
 
 
 def in_evaluation_mode(model: CLIP) -> CLIP:
@@ -34,9 +37,30 @@ def in_evaluation_mode(model: CLIP) -> CLIP:
 def exact_image_tower(model: LoadedModel, count: int) -> Tower:
     """The quickest way to get the model's own features for `count` images."""
     network = in_evaluation_mode(model.network)
-    if count >= MIN_IMAGES_TO_PRUNE:
-        network = with_layers(network, {network.visual: shortcuts.pruned_if_valid(network.visual)})
+    vit = network.visual
+    if count < MIN_IMAGES_FOR_SHORTCUTS or not isinstance(vit, VisionTransformer):
+        return network.encode_image
+    if shortcuts.has_hooks(network):
+        return network.encode_image
+    quick = with_best_kernels(vit, count * len(vit.positional_embedding))
+    sample = shortcuts.sample_image(vit)
+    for visual in (shortcuts.with_pruned_last_block(quick), quick):
+        tower = with_layers(network, {vit: visual}).encode_image
+        if shortcuts.agrees(tower, network.encode_image, sample):
+            return tower
     return network.encode_image
+
+
+def with_best_kernels(network: Network, tokens: int) -> Network:
+    """A copy with oneDNN's matrix products for a job of this size, or else the network itself.
+
+    They are valid for float32 on a CPU, and are used where they are faster than F.linear.
+    """
+    weight = next(network.parameters())
+    if weight.device.type != "cpu" or weight.dtype != torch.float32 or not onednn.is_faster():
+        return network
+    packed = tokens >= MIN_TOKENS_TO_PACK
+    return with_quick_layers(network, partial(onednn.float32_linear, packed=packed), packed)
 
 
 def image_batches(
@@ -105,7 +129,9 @@ def text_batches(model: LoadedModel, texts: Sequence[TokenIds]) -> Iterator[Batc
     if len(texts) > 1:  # checking the shortcut takes as long as one text without it
         method = shortcuts.encode_sharing_prefixes if on_cpu else shortcuts.encode_without_padding
         sample = padded([by_length[0], by_length[len(texts) // 2]])
-        shortcut = shortcuts.text_shortcut_if_valid(method, network, sample)
+        blocks = with_best_kernels(network.transformer, sum(map(len, texts)))
+        quick = with_layers(network, {network.transformer: blocks, network.visual: network.visual})
+        shortcut = shortcuts.text_shortcut_if_valid(method, network, sample, quick)
     step = 16 if on_cpu else 4 * GPU_BATCH
     groups = [by_length[start : start + step] for start in range(0, len(texts), step)]
     for rows in shortcuts.packs(texts) if shortcut and on_cpu else groups:

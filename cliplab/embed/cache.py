@@ -9,7 +9,6 @@ import sqlite3
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
 import xxhash
 
@@ -28,11 +27,6 @@ SCHEMA = """
 """
 KEYS_PER_QUERY = 500
 CHECKSUM_BYTES = 8
-
-
-def engine_folder() -> Path:
-    """Where --fast keeps the towers that it has prepared."""
-    return cache_folder() / "int8"
 
 
 def limit_bytes() -> int:

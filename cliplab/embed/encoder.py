@@ -11,10 +11,11 @@ import torch
 import xxhash
 from torch import Tensor
 
-from cliplab.console import note, note_once, progress
+from cliplab.console import note_once, progress
 from cliplab.data.datasets import Dataset
 from cliplab.data.images import ImageSource
 from cliplab.data.pairs import Pairs
+from cliplab.data.skipping import report_skipped
 from cliplab.embed.batches import Batch, exact_image_tower, image_batches, text_batches
 from cliplab.embed.cache import Cache
 from cliplab.embed.fast import check_supported, fast_image_tower
@@ -34,7 +35,7 @@ class Readable:
 
     rows: list[int]  # which of the inputs they are
     features: Tensor  # [rows, embed_dim]
-    skipped: list[str]  # a message for each of the others
+    skipped: list[InputError]  # why each of the others could not
 
 
 class Encoder:
@@ -64,10 +65,7 @@ class Encoder:
     def readable_images(self, images: Sequence[ImageSource]) -> Readable:
         """Like `images`, but it lists and skips what cannot be read, unless that is all."""
         found = self._images(images, skip=len(images) > 1)
-        for message in found.skipped:
-            note(f"Skipped: {message}")
-        if not found.rows:
-            raise InputError(f"None of the {len(images)} files is an image that can be read.")
+        report_skipped(found.skipped, len(images))
         return found
 
     def dataset(self, dataset: Dataset) -> tuple[Dataset, Tensor]:
@@ -95,14 +93,15 @@ class Encoder:
     def _images(self, images: Sequence[ImageSource], skip: bool) -> Readable:
         if isinstance(images, ImageSource):
             images = [images]
-        make_tower = fast_image_tower if self.fast else exact_image_tower
 
         def compute(rows: list[int]) -> Iterator[Batch]:
-            if self.fast and self._engine and self._engine[0] == fingerprint:
-                tower = self._engine[1]  # opening it again would take half a second
+            if not self.fast:
+                tower = exact_image_tower(self.loaded, len(rows))
+            elif self._engine and self._engine[0] == fingerprint:
+                tower = self._engine[1]  # rounding the weights again would take half a second
             else:
-                tower = make_tower(self.loaded, len(rows))
-                self._engine = (fingerprint, tower) if self.fast and fingerprint else None
+                tower = fast_image_tower(self.loaded, len(rows), self.cache, fingerprint)
+                self._engine = (fingerprint, tower) if fingerprint else None
             return image_batches(self.loaded, tower, [images[i] for i in rows], reduced=self.fast)
 
         fingerprint = self._fingerprint("image", "fast" if self.fast else "exact")
@@ -146,7 +145,7 @@ class Encoder:
             features[rows_of.pop(key)] = np.frombuffer(value, dtype="<f4")
 
         missing = list(rows_of.values())
-        faults: dict[int, str] = {}
+        faults: dict[int, InputError] = {}
         unsaved: dict[bytes, bytes] = {}
         saved_at = time.monotonic()
         exact = torch.autocast(self.loaded.device.type, enabled=False)
@@ -157,9 +156,10 @@ class Encoder:
                         if name is None:
                             raise result
                         first, *copies = missing[done[0]]
-                        faults[first] = str(result)
+                        faults[first] = result
                         faults |= {
-                            row: f"{name(row)} is a copy of {name(first)}." for row in copies
+                            row: InputError(f"{name(row)} is a copy of {name(first)}.")
+                            for row in copies
                         }
                     else:
                         check_features(result, (len(done), features.shape[1]), unit)

@@ -1,62 +1,57 @@
-"""The image tower behind --fast: int8 on ONNX Runtime, or half precision on a GPU."""
+"""The image tower behind --fast: 8-bit matrix products on a CPU, or half precision on a GPU."""
 
-import json
-import logging
+import functools
 import random
-import warnings
-from contextlib import suppress
-from pathlib import Path
-from typing import Any
 
+import safetensors.torch
 import torch
 import torch.nn.functional as F
 from PIL import Image
-from torch import Tensor
+from torch import Tensor, nn
 
-from cliplab.console import note, progress
+from cliplab.console import note_once, progress
+from cliplab.data.checkpoints import Weights
 from cliplab.data.images import read_image
 from cliplab.data.preprocess import Preprocess
 from cliplab.embed.batches import exact_image_tower
-from cliplab.embed.cache import engine_folder
-from cliplab.embed.fingerprint import Undescribable, tower_fingerprint
-from cliplab.embed.int8 import with_int8_layers
-from cliplab.embed.shortcuts import PrunedBlock, Tower, pruned_if_valid, with_pruned_last_block
-from cliplab.errors import InputError, require_extra
-from cliplab.files import atomic, private_cache_folder
+from cliplab.embed.cache import Cache
+from cliplab.embed.int8 import Int8Linear, input_statistics
+from cliplab.embed.onednn import Product, beats_plain_linear, float32_linear
+from cliplab.embed.quick_layers import with_quick_layers
+from cliplab.embed.shortcuts import Tower, is_pruned, pruned_if_valid, with_pruned_last_block
+from cliplab.errors import InputError
 from cliplab.loaded_model import LoadedModel
 from cliplab.model import VisionTransformer
 from cliplab.project import ROOT
 from cliplab.towers.copies import copy_sharing_weights
+from cliplab.towers.devices import has_native_bfloat16
 
 SAMPLE_PHOTOS = ("astronaut.jpg", "cat.jpg", "coffee.jpg", "rocket.jpg")
+CALIBRATION_PICTURES, CHECK_PICTURES = 32, 8
 MIN_COSINE = 0.98  # to float32, on each of the check pictures
-KEPT_ENGINES = 3
+ACTIVATION_FLOOR = -0.28  # neither SiLU, GELU nor QuickGELU goes below this
 
 
 def check_supported(model: LoadedModel) -> None:
     """Refuse before any work is done."""
-    if model.device.type != "cpu":
-        return
-    if not isinstance(model.network.visual, VisionTransformer):
+    if model.device.type == "cpu" and not isinstance(model.network.visual, VisionTransformer):
         raise InputError("--fast needs one of the ViT models. Leave it out for this model.")
-    require_extra("fast", "onnxruntime", "onnxscript")
 
 
-def fast_image_tower(model: LoadedModel, count: int) -> Tower:
-    """The fast tower for the model's device."""
+def fast_image_tower(model: LoadedModel, count: int, cache: Cache, key: bytes | None) -> Tower:
+    """The fast tower for the model's device. `key` is the cache's key for its image tower."""
     if model.device.type != "cpu":
         return half_precision(exact_image_tower(model, count))
-    try:
-        fingerprint = tower_fingerprint(model, "image", "fast")
-    except Undescribable as obstacle:
-        raise InputError(f"--fast cannot keep a model that has {obstacle}. Leave it out.") from None
-    path = engine_folder() / f"{fingerprint.hex()}.onnx"
-    # A stored engine may be damaged, or come from a machine that shares the folder.
-    with suppress(Exception):
-        return open_checked(path, model, pictures=1)
-    engine = export(model)
-    tower = open_checked(engine, model, pictures=8)
-    store(engine, path)
+    if not has_fast_int8():
+        note_once("This processor gains nothing from 8 bits, so --fast only decodes faster.")
+        return exact_image_tower(model, count)
+    stored = dict(cache.get([key])) if key else {}
+    calibration = safetensors.torch.load(stored[key]) if key in stored else calibrate(model)
+    tower = int8_tower(model, calibration)
+    # A stored calibration may come from another machine that shares the cache.
+    check(tower, model, calibration["features"][: 1 if stored else CHECK_PICTURES])
+    if key and not stored:
+        cache.put({key: safetensors.torch.save(calibration)})
     return tower
 
 
@@ -68,66 +63,65 @@ def half_precision(tower: Tower) -> Tower:
     return run
 
 
-def export(model: LoadedModel) -> bytes:
-    """The user's own image tower as an int8 ONNX file, with float32 features to check it by."""
-    note("Preparing --fast for this model. This happens once.")
-    checks = sample_pictures(model.preprocess, count=8, seed=1)
+@functools.cache
+def has_fast_int8() -> bool:
+    def make(weight: Tensor, bias: Tensor) -> nn.Module:
+        return Int8Linear(weight, bias, input_statistics(weight, None), None)
+
+    return beats_plain_linear(make, tolerance=0.03)
+
+
+def floor_of(name: str) -> float | None:
+    """The lowest input that a linear layer can get, if that is known."""
+    return ACTIVATION_FLOOR if name.endswith(".c_proj") else None
+
+
+@torch.no_grad()
+def calibrate(model: LoadedModel) -> Weights:
+    """The statistics of each linear layer's input, and float32 features to check the result by."""
     plain = copy_sharing_weights(model.network.visual)
-    with progress("Preparing", 3, "step") as bar, torch.no_grad():
-        expected = plain(checks)
-        bar.update()
-        tower = with_int8_layers(plain)
-        tower(sample_pictures(model.preprocess, count=32, seed=0))
-        if any(isinstance(layer, PrunedBlock) for layer in pruned_if_valid(plain).modules()):
-            tower = with_pruned_last_block(tower)
-        bar.update()
-        logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-        logging.getLogger("onnxscript").setLevel(logging.ERROR)
-        with warnings.catch_warnings(action="ignore"):
-            program: Any = torch.onnx.export(
-                tower.eval(),
-                (checks[:3],),
-                input_names=["images"],
-                dynamic_shapes=({0: torch.export.Dim("batch")},),
-                verbose=False,
-            )
-    program.model.metadata_props["expected"] = json.dumps(expected.tolist())
-    return program.model_proto.SerializeToString()
+    statistics: Weights = {}
+
+    def make(weight: Tensor, bias: Tensor, name: str) -> nn.Module:
+        def observe(x: Tensor) -> Tensor:
+            statistics[name] = input_statistics(x.flatten(0, -2), floor_of(name))
+            return float32_linear(weight, bias)(x)
+
+        return Product(observe)
+
+    observed = with_quick_layers(plain, make, copy_weights=True)
+    exact = exact_image_tower(model, CHECK_PICTURES)
+    with progress("Preparing --fast, once for each model", 3, "step") as bar:
+        observed(sample_pictures(model.preprocess, CALIBRATION_PICTURES, seed=0))
+        bar.update(2)
+        features = exact(sample_pictures(model.preprocess, CHECK_PICTURES, seed=1))
+        can_prune = torch.tensor(is_pruned(pruned_if_valid(plain)))
+    return statistics | {"features": features.clone(), "can_prune": can_prune}
 
 
-def open_checked(engine: Path | bytes, model: LoadedModel, pictures: int) -> Tower:
-    """The engine, if on this processor it is close to float32 on that many pictures."""
-    import onnxruntime
+def int8_tower(model: LoadedModel, calibration: Weights) -> Tower:
+    bfloat16 = has_native_bfloat16(model.device)
 
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1  # each core runs batches of its own
-    session = onnxruntime.InferenceSession(engine, options, providers=["CPUExecutionProvider"])
+    def make(weight: Tensor, bias: Tensor, name: str) -> nn.Module:
+        if name == "conv1":  # the patch embedding loses too much in 8 bits, and even in 16
+            return float32_linear(weight, bias)
+        return Int8Linear(weight, bias, calibration[name], floor_of(name))
 
-    def tower(images: Tensor) -> Tensor:
-        return torch.from_numpy(session.run(None, {"images": images.numpy()})[0])
+    plain = copy_sharing_weights(model.network.visual)
+    tower = with_quick_layers(plain, make, copy_weights=True, bfloat16=bfloat16)
+    return with_pruned_last_block(tower) if calibration["can_prune"] else tower
 
-    expected = torch.tensor(json.loads(session.get_modelmeta().custom_metadata_map["expected"]))
-    found = tower(sample_pictures(model.preprocess, pictures, seed=1))
-    worst = F.cosine_similarity(found, expected[:pictures]).min()
+
+@torch.no_grad()
+def check(tower: Tower, model: LoadedModel, expected: Tensor) -> None:
+    """Stop unless the tower is close to float32 on the first check pictures."""
+    found = tower(sample_pictures(model.preprocess, len(expected), seed=1))
+    worst = F.cosine_similarity(found, expected).min()
     if not worst >= MIN_COSINE:
         raise InputError(
             f"--fast is off for this model on this processor: its cosine to float32 is "
             f"{worst:.3f}, and {MIN_COSINE} is needed. Leave --fast out."
         )
-    return tower
-
-
-def store(engine: bytes, path: Path) -> None:
-    """Keep the engine for next time, in place of the oldest."""
-    try:
-        private_cache_folder()
-        with atomic(path) as draft:
-            draft.write_bytes(engine)
-        by_age = sorted(path.parent.glob("*.onnx"), key=lambda file: file.stat().st_mtime)
-        for old in by_age[:-KEPT_ENGINES]:
-            old.unlink(missing_ok=True)
-    except OSError as error:
-        note(f"Cannot write to {path.parent} ({error.strerror}), so --fast is not kept.")
 
 
 def sample_pictures(preprocess: Preprocess, count: int, seed: int) -> Tensor:

@@ -30,13 +30,8 @@ IMPURE_BUILTINS = {"open", "input", "eval", "exec", "globals", "__import__"}
 PLAIN_TYPES = (type(None), type(...), bool, int, float, str, bytes, torch.dtype, torch.device)
 
 # The toolkit's own code is described by its source.
-TOOLKIT_FILES = (
-    "loaded_model.py",
-    "data/images.py",
-    "data/preprocess.py",
-    "embed/*.py",
-    "towers/*.py",
-)
+IMAGE_READERS = ("data/images.py", "data/colour.py", "data/icc.py", "data/preprocess.py")
+TOOLKIT_FILES = (*IMAGE_READERS, "loaded_model.py", "embed/*.py", "towers/*.py")
 TOOLKIT_SOURCE = [
     path.read_bytes() for name in TOOLKIT_FILES for path in sorted(PACKAGE.glob(name))
 ]

@@ -9,7 +9,7 @@ import xxhash
 from PIL import Image
 
 from cliplab.console import progress
-from cliplab.data.images import FORMATS, ImageSource, as_shown
+from cliplab.data.images import ImageSource, open_file, read_header, read_image
 from cliplab.embed.cache import Cache
 
 SETTLED_SECONDS = 3  # some file systems stamp two edits this close with the same time
@@ -58,13 +58,13 @@ def content_digest(image: ImageSource) -> bytes | None:
     """The digest of a file's bytes, or of an open picture's pixels."""
     if isinstance(image, bytes):
         return xxhash.xxh3_128_digest(image)
-    if isinstance(image, Image.Image):
-        shown = as_shown(image)
-        return xxhash.xxh3_128_digest(str(shown.size).encode() + shown.tobytes())
     try:
-        with open(image, "rb") as file:
-            Image.open(file, formats=FORMATS)  # a video among the photos is not worth reading
+        if isinstance(image, Image.Image):
+            shown = read_image(image)
+            return xxhash.xxh3_128_digest(str(shown.size).encode() + shown.tobytes())
+        with open_file(image) as file:
+            read_header(file, str(image))  # a video among the photos is not worth reading
             file.seek(0)
-            return hashlib.file_digest(file, xxhash.xxh3_128).digest()
+            return hashlib.file_digest(file, xxhash.xxh3_128).digest()  # type: ignore[call-overload]
     except Exception:  # read_image will name the cause
         return None

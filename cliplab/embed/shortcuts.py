@@ -93,6 +93,10 @@ def pruned_if_valid(tower: nn.Module) -> nn.Module:
     return pruned if agrees(pruned, plain, sample_image(plain)) else plain
 
 
+def is_pruned(tower: nn.Module) -> bool:
+    return any(isinstance(layer, PrunedBlock) for layer in tower.modules())
+
+
 def sample_image(vit: VisionTransformer) -> Tensor:
     """One image of seeded noise. [1, 3, H, W]."""
     size = vit.input_resolution
@@ -100,13 +104,17 @@ def sample_image(vit: VisionTransformer) -> Tensor:
 
 
 def text_shortcut_if_valid(
-    shortcut: Callable[[CLIP, Tensor], Tensor], model: CLIP, sample: Tensor
+    shortcut: Callable[[CLIP, Tensor], Tensor],
+    model: CLIP,
+    sample: Tensor,
+    quick: CLIP | None = None,
 ) -> Tower | None:
     """One of the two text shortcuts below, or None if it is not valid for this model.
 
-    They are valid for a causal text tower that pools its end-of-text token.
+    They are valid for a causal text tower that pools its end-of-text token. The shortcut
+    runs on `quick`, a copy of the model with faster layers, if one is given.
     """
-    tower = partial(shortcut, model)
+    tower = partial(shortcut, quick or model)
     return tower if not has_hooks(model) and agrees(tower, model.encode_text, sample) else None
 
 

@@ -19,3 +19,13 @@ def check_device(name: str | int | torch.device) -> torch.device:
         raise InputError(f"The device {name} is not available. These work: {', '.join(working)}.")
     torch.backends.cudnn.allow_tf32 = False  # or CUDA's convolutions keep only 10 bits
     return torch.device(text)
+
+
+def has_native_bfloat16(device: torch.device) -> bool:
+    """Whether the device multiplies bfloat16 in hardware. Emulating it is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    if device.type != "cpu" or not torch.backends.mkldnn.is_available():
+        return False
+    features = torch.cpu.get_capabilities()
+    return bool(features.get("avx512_bf16") or features.get("amx_bf16"))

@@ -1,6 +1,7 @@
 """CLIP's towers for training. Frozen blocks run once per example, and their output is stored."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -37,7 +38,7 @@ class StoredTokens:
             with progress("Frozen blocks", len(order), unit, show=is_leader()) as bar:
                 for rows in order.split(max(1, FROZEN_TOKENS_AT_ONCE // int(lengths.max()))):
                     with torch.no_grad():
-                        x = run_frozen(rows).transpose(0, 1).cpu()  # [batch, seq, width]
+                        x = run_frozen(rows).transpose(0, 1).float().cpu()  # [batch, seq, width]
                     yield x[torch.arange(x.shape[1]) < lengths[rows, None]]
                     bar.update(len(rows))
 
@@ -68,32 +69,41 @@ class TrainingTowers:
         first = torch.tensor([0])
         shortcut = text_shortcut_if_valid(encode_without_padding, self.clip, self.ids(first))
         self.encode_text = shortcut or self.clip.encode_text
-        self.stored_images = self.stored_texts = None
+        self.stores_images = self.stores_texts = False
         if not last_blocks:
             return
 
         freeze_all_but(model, last_blocks)
-        # Each of the two stores is valid only if the tower is made of its named steps.
-        if agrees(self.texts_in_two_steps, lambda rows: self.encode_text(self.ids(rows)), first):
-            self.stored_texts = StoredTokens(self.frozen_text_blocks, self.lengths, "text")
+        # Storing is valid only if a tower is made of its named steps.
+        self.stores_texts = agrees(self.texts_in_two_steps, self.whole_texts, first)
         # Registers are trained and pass through the frozen blocks, whose output thus changes.
-        if not additions(model) and agrees(self.images_in_two_steps, self.whole_images, first):
-            seq = torch.full([len(pixels)], len(model.visual.positional_embedding))
-            self.stored_images = StoredTokens(self.frozen_image_blocks, seq, "image")
+        if not additions(model):
+            self.stores_images = agrees(self.images_in_two_steps, self.whole_images, first)
+
+    @cached_property
+    def stored(self) -> tuple[StoredTokens | None, StoredTokens | None]:
+        """The images' and the texts' tokens. Computed on first use, in that step's precision."""
+        images = texts = None
+        if self.stores_images:
+            seq = torch.full([len(self.pixels)], len(self.clip.visual.positional_embedding))
+            images = StoredTokens(self.frozen_image_blocks, seq, "image")
+        if self.stores_texts:
+            texts = StoredTokens(self.frozen_text_blocks, self.lengths, "text")
+        return images, texts
 
     def images(self, plan: Tensor) -> Tensor:
         """[batch, embed_dim] for an `augmentation_plan`. Stored tokens cannot be augmented."""
-        if self.stored_images is None:
+        stored, _ = self.stored
+        if stored is None:
             return self.visual(self.normalised(augmented(self.pixels, plan)))
-        return self.last_image_blocks(self.stored_images[plan[:, 0]])
+        return self.last_image_blocks(stored[plan[:, 0]])
 
     def captions(self, rows: Tensor) -> Tensor:
         """[batch, embed_dim]."""
+        _, stored = self.stored
         order = self.lengths[rows].argsort(stable=True)
         features = [
-            self.encode_text(self.ids(part))
-            if self.stored_texts is None
-            else self.last_text_blocks(self.stored_texts[part], part)
+            self.whole_texts(part) if stored is None else self.last_text_blocks(stored[part], part)
             for part in rows[order].split(TEXTS_AT_ONCE)
         ]
         return torch.cat(features)[order.argsort()]
@@ -119,6 +129,9 @@ class TrainingTowers:
 
     def whole_images(self, rows: Tensor) -> Tensor:
         return self.visual(self.normalised(self.pixels[rows]))
+
+    def whole_texts(self, rows: Tensor) -> Tensor:
+        return self.encode_text(self.ids(rows))
 
     def images_in_two_steps(self, rows: Tensor) -> Tensor:
         return self.last_image_blocks(self.frozen_image_blocks(rows))

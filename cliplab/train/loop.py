@@ -22,8 +22,9 @@ from cliplab.data.checkpoints import OPTIMISER, Weights, read_metadata, write_ch
 from cliplab.errors import InputError
 from cliplab.evaluate.charts import training_curves
 from cliplab.files import atomic
-from cliplab.train.processes import is_leader
-from cliplab.train.step import Recipe, learning_rate, make_optimizer
+from cliplab.train.precision import LossScale, autocast, best_precision
+from cliplab.train.processes import average_gradients, is_leader
+from cliplab.train.step import Recipe, clip_gradients, learning_rate, make_optimizer
 
 SAVE_SECONDS = 120  # within an epoch; the most work that a kill can lose
 
@@ -55,6 +56,8 @@ class State:
     step: int = 0
     sums: list[float] = field(default_factory=lambda: [0, 0, 0])  # loss, accuracy, examples
     history: list[dict[str, float]] = field(default_factory=list)  # a row for each epoch
+    precision: str = "float32"  # a run resumes in the precision that it started in
+    loss_scale: LossScale = field(default_factory=LossScale)
 
     @property
     def epochs_since_best(self) -> int:
@@ -67,13 +70,15 @@ class Run:
 
     def __init__(self, objective: Objective, recipe: Recipe, out: Path):
         self.objective, self.recipe, self.out = objective, recipe, out
-        parameters = [p for p in objective.model.parameters() if p.requires_grad]
+        self.parameters = parameters = [p for p in objective.model.parameters() if p.requires_grad]
         self.device = parameters[0].device
         self.optimizer = make_optimizer(parameters, recipe, objective.new_parameters)
+        self.optimizer.register_step_pre_hook(self.prepare_gradients)
         self.steps_per_epoch = math.ceil(len(objective.train_rows) / recipe.batch_size)
         self.settings = {**asdict(recipe), **objective.settings}
-        del self.settings["micro_batch"]  # it may be needed to fit the memory
-        self.state = State()
+        # These two may change on resuming, so that a run can move to another machine.
+        del self.settings["micro_batch"], self.settings["precision"]
+        self.state = State(precision=recipe.precision or best_precision(self.device))
         self.last = out / "last.safetensors"
 
     def train(self) -> list[dict[str, float]]:
@@ -127,17 +132,22 @@ class Run:
         def compute_loss() -> Tensor:
             nonlocal accuracy
             loss, accuracy = self.measure(batch, training=True)
-            return loss
+            return self.state.loss_scale.apply(loss) if self.state.precision == "float16" else loss
 
         loss = labs.lab4.training_step(compute_loss, self.optimizer)
         self.objective.constrain()
         self.state.step += 1
         return loss, accuracy
 
+    def prepare_gradients(self, *_: object) -> None:
+        """The optimiser calls this at the start of each step."""
+        average_gradients(self.parameters)
+        if self.state.precision == "float16":
+            self.state.loss_scale.undo(self.parameters)
+        clip_gradients(self.parameters)
+
     def measure(self, rows: Tensor, training: bool) -> tuple[Tensor, float]:
-        # bfloat16 has float32's range, so its gradients need no scaling.
-        mixed = self.device.type == "cuda" and torch.cuda.is_bf16_supported(False)
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=mixed):
+        with autocast(self.device, self.state.precision):
             loss, accuracy = self.objective.loss(rows, training, self.recipe.micro_batch)
         if not loss.isfinite():
             raise FloatingPointError
@@ -208,4 +218,7 @@ class Run:
             saved["state"].setdefault(int(index), {})[name] = weights.pop(key).clone()
         self.optimizer.load_state_dict(saved)
         self.objective.model.load_state_dict(weights)
-        self.state = State(**metadata["state"])
+        stored = metadata["state"]
+        self.state = State(**stored | {"loss_scale": LossScale(**stored.get("loss_scale", {}))})
+        if self.recipe.precision or self.state.precision != "float32":
+            self.state.precision = self.recipe.precision or best_precision(self.device)

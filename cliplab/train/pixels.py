@@ -9,9 +9,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cliplab.console import note, progress
+from cliplab.console import progress
 from cliplab.data.images import ImageSource
 from cliplab.data.preprocess import Preprocess
+from cliplab.data.skipping import report_skipped
 from cliplab.errors import InputError
 from cliplab.train.processes import is_leader
 
@@ -19,19 +20,16 @@ from cliplab.train.processes import is_leader
 def concatenate_on_disk(parts: Iterable[Tensor]) -> Tensor:
     """Join the parts along their first axis, in a memory-mapped temporary file."""
     with tempfile.TemporaryFile() as file:
-        array = None
         for part in parts:
             array = part.contiguous().numpy()
             file.write(array.data)
-        if array is None:
-            raise InputError("None of the images can be read.")
         file.flush()
         return torch.from_numpy(np.memmap(file, array.dtype, "r+")).view(-1, *array.shape[1:])
 
 
 def decode_once(images: Sequence[ImageSource], size: int) -> tuple[list[int], Tensor]:
     """Which of the images can be read, and their bytes as [images, 3, size, size]."""
-    rows = []
+    rows, faults = [], []
 
     def decode(image: ImageSource) -> Tensor | InputError:
         try:
@@ -47,11 +45,12 @@ def decode_once(images: Sequence[ImageSource], size: int) -> tuple[list[int], Te
             for start in range(0, len(images), 64):
                 for row, pixels in enumerate(each(decode, images[start : start + 64]), start):
                     if isinstance(pixels, InputError):
-                        note(f"Skipped: {pixels}")
+                        faults.append(pixels.with_traceback(None))
                     else:
                         rows.append(row)
                         yield pixels[None]
                     bar.update()
+        report_skipped(faults, len(images))
 
     return rows, concatenate_on_disk(decoded())
 

@@ -3,12 +3,9 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor
-
-from cliplab.train.processes import average_gradients
 
 MAX_GRAD_NORM = 1.0
 NEW_PARAMETER_LR_FACTOR = 10
@@ -27,12 +24,13 @@ class Recipe:
     patience: int = 3  # epochs without a better validation loss
     micro_batch: int | None = None
     seed: int = 0
+    precision: str | None = None  # "float32", "bfloat16" or "float16"; None takes the fastest
 
 
 def make_optimizer(
     parameters: Sequence[Tensor], recipe: Recipe, new: Sequence[Tensor] = ()
 ) -> torch.optim.Optimizer:
-    """An optimiser that averages and clips the gradient first, and refuses a non-finite one.
+    """The recipe's optimiser for these parameters.
 
     The parameters in `new` were added to a trained model, and get a higher learning rate.
     """
@@ -48,14 +46,16 @@ def make_optimizer(
         optimizer = torch.optim.SGD(groups, recipe.lr, momentum=0.9)
     else:
         optimizer = torch.optim.AdamW(groups, recipe.lr, betas=(0.9, 0.98), fused=True)
-
-    def before_step(*_: Any) -> None:
-        average_gradients(parameters)
-        if not torch.nn.utils.clip_grad_norm_(parameters, MAX_GRAD_NORM).isfinite():
-            raise FloatingPointError
-
-    optimizer.register_step_pre_hook(before_step)
     return optimizer
+
+
+def clip_gradients(parameters: Sequence[Tensor]) -> None:
+    """Shorten the whole gradient to MAX_GRAD_NORM. A non-finite one raises FloatingPointError."""
+    norm = torch.nn.utils.get_total_norm([p.grad for p in parameters if p.grad is not None])
+    if not norm.isfinite():
+        raise FloatingPointError
+    if norm > MAX_GRAD_NORM:
+        torch.nn.utils.clip_grads_with_norm_(parameters, MAX_GRAD_NORM, norm)
 
 
 def learning_rate(recipe: Recipe, step: int, steps_per_epoch: int) -> float:

@@ -19,6 +19,7 @@ def add_training_flags(parser: flags.Parser) -> None:
     add("--weight_decay", type=flags.number(0, 10))
     add("--optimizer", choices=["adamw", "sgd"])
     add("--schedule", choices=["cosine", "halve"])
+    add("--precision", choices=["float32", "bfloat16", "float16"], help="default: the fastest")
     add("--patience", type=flags.positive, help="stop after this many epochs without a gain")
 
 

@@ -1,0 +1,65 @@
+"""Float32 matrix products from oneDNN, a library inside PyTorch.
+
+On many processors, F.linear reaches only half of oneDNN's speed. PyTorch offers these
+kernels under private names, so they are tried before they are trusted.
+"""
+
+import functools
+import timeit
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+MIN_GAIN = 1.1  # below this, a measured gain may be noise
+
+
+class Product(nn.Module):
+    """A layer that calls a function. Copies of a network share it, and the weights inside it."""
+
+    def __init__(self, function: Callable[[Tensor], Tensor]):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.function(x)
+
+
+def float32_linear(weight: Tensor, bias: Tensor, _name: str = "", packed: bool = False) -> Product:
+    """The fastest exact linear layer for this processor."""
+    if is_faster():
+        return onednn_linear(weight, bias, packed)
+    return Product(lambda x: F.linear(x, weight, bias))
+
+
+def onednn_linear(weight: Tensor, bias: Tensor, packed: bool) -> Product:
+    """A packed weight is a copy in the kernel's own order, which makes it about 10% faster."""
+    weight, bias = weight.detach(), bias.detach()
+    if packed:
+        weight = torch.ops.mkldnn._reorder_linear_weight(weight)
+    return Product(lambda x: torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], ""))
+
+
+@functools.cache
+def is_faster() -> bool:
+    """Whether this PyTorch has the kernels, and they beat F.linear on this processor."""
+    return beats_plain_linear(functools.partial(onednn_linear, packed=True), tolerance=1e-5)
+
+
+@torch.no_grad()
+def beats_plain_linear(make: Callable[[Tensor, Tensor], nn.Module], tolerance: float) -> bool:
+    """Whether the layer gives F.linear's result, within a relative error, and in less time."""
+    weight = torch.randn(768, 768, generator=torch.Generator().manual_seed(0), dtype=torch.float32)
+    x, bias = weight[:100], weight[100]
+    threads = torch.get_num_threads()
+    try:
+        torch.set_num_threads(1)  # waking other threads would disturb such a short measurement
+        layer, plain = make(weight, bias), functools.partial(F.linear, weight=weight, bias=bias)
+        error = (layer(x) - plain(x)).norm() / plain(x).norm()
+        own, usual = (min(timeit.repeat(functools.partial(f, x), number=1)) for f in (layer, plain))
+    except (AttributeError, RuntimeError, TypeError):  # the name or its signature has changed
+        return False
+    finally:
+        torch.set_num_threads(threads)
+    return bool(error < tolerance) and own * MIN_GAIN < usual
