@@ -108,7 +108,7 @@ def find_settings(path: Path, weights: Weights, activation: str | None) -> Setti
     if metadata := checkpoints.read_metadata(path, FORMAT, required=False):
         basic = {"activation": metadata["activation"]}
         basic["text_heads"] = metadata["sizes"]["transformer_heads"]
-        settings = Settings(**metadata.get("settings", basic))
+        settings = Settings(**metadata.get("model_settings", basic))
     elif config.is_file():
         settings = open_clip_config.read_config(config, sizes, image_resolution(weights))
     elif checkpoints.is_torchscript(path) or descends_from_openai(weights):
@@ -157,5 +157,5 @@ def architecture(model: CLIP) -> dict[str, Any]:
     sizes = infer_sizes(checkpoints.without_wrappers(model.state_dict()))
     settings = settings_of(model)
     sizes["transformer_heads"] = settings.text_heads or sizes["transformer_heads"]
-    facts = {"sizes": sizes, "activation": settings.activation, "settings": asdict(settings)}
+    facts = {"sizes": sizes, "activation": settings.activation, "model_settings": asdict(settings)}
     return {"format": FORMAT, **facts}

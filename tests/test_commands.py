@@ -106,6 +106,19 @@ def test_help(run, name):
     assert f"usage: cliplab {name}" in run(*name.split(), "--help").out
 
 
+def test_help_imports_no_library():
+    code = """
+import contextlib, sys
+from cliplab.commands import cli
+for name in cli.COMMANDS:
+    sys.argv = ["cliplab", *name.split(), "--help"]
+    with contextlib.suppress(SystemExit):
+        cli.main()
+print(sorted({"torch", "numpy", "PIL"} & set(sys.modules)))
+"""
+    assert python("-c", code).out.splitlines()[-1] == "[]"
+
+
 def test_eval_on_a_folder_with_a_report(run, tiny_file, class_folder, tmp_path):
     (class_folder / "=red/broken.jpg").touch()
     common = ("eval", f"--dataset={class_folder}", f"--model={tiny_file}", "--json")

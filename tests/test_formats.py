@@ -9,7 +9,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import cliplab
-from cliplab.data.checkpoints import weights_digest
+from cliplab.data.checkpoints import read_weights, weights_digest
 from cliplab.embed.cache import Cache
 from cliplab.evaluate.probe_file import load_probe
 from cliplab.generate.answerer import load_answerer
@@ -67,6 +67,22 @@ def clip(tmp_path_factory):
 def test_clip_1(clip):
     first = clip.transformer.resblocks[0]
     assert (first.attn.num_heads, type(first.mlp.gelu)) == (2, torch.nn.GELU)
+
+
+def test_frozen_1(tmp_path):
+    facts = {
+        "format": "probe-1",
+        "frozen-1": {"names": ["w"], "digest": "d107ac3dad336d07b25f5cd82fd2745f"},
+    }
+    write(tmp_path, {"w": (2,), "trained": (1,)}, format="probe-1")
+    save_file(
+        {"trained": torch.ones(1)}, tmp_path / "last.safetensors", {"cliplab": json.dumps(facts)}
+    )
+    weights = read_weights(tmp_path / "last.safetensors")
+    assert {key: value.tolist() for key, value in weights.items()} == {
+        "w": [0.25, 0.5],
+        "trained": [1],
+    }
 
 
 def test_vit_1(tmp_path):

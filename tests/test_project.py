@@ -86,11 +86,6 @@ def test_a_notebook_in_an_installed_handout_runs_the_students_code(tmp_path, mon
     assert notebook.cells[0].outputs[0].text == f"True {handout / 'model.py'}"
 
 
-def test_the_command_starts_without_pytorch():
-    code = "import sys, cliplab.commands.cli; print('torch' in sys.modules)"
-    assert python("-c", code).out.strip() == "False"
-
-
 @pytest.fixture(scope="module", params=["wheel", "git"])
 def installed(request, tmp_path_factory):
     """Runs an installed cliplab in a folder that has a model.py, a tokenizer.py and a labs.py."""

@@ -14,6 +14,7 @@ from conftest import COLOURS, noise, python, tiny_clip, with_gelu
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from safetensors.torch import load_file
+from torch.nn.utils import parameters_to_vector
 
 import cliplab
 from cliplab import labs, tokenizer
@@ -189,15 +190,17 @@ def test_a_killed_run_resumes_to_the_same_weights(run, class_folder, tmp_path):
 
 
 @pytest.mark.parametrize("options", [{}, {"last_blocks": 1, "interpolate": 0.5}])
-def test_resuming_within_an_epoch(tmp_path, monkeypatch, options):
+@pytest.mark.parametrize("precision", ["float32", "bfloat16", "float16"])
+def test_resuming_within_an_epoch(tmp_path, monkeypatch, options, precision):
+    recipe = dataclasses.replace(RECIPE, precision=precision)
     monkeypatch.setattr(loop, "SAVE_SECONDS", 0)
-    history = Run(objective(**options), RECIPE, tmp_path / "whole").train()
+    history = Run(objective(**options), recipe, tmp_path / "whole").train()
 
-    broken = Run(objective(**options), RECIPE, tmp_path / "broken")
+    broken = Run(objective(**options), recipe, tmp_path / "broken")
     broken.optimizer.register_step_post_hook(lambda *_: broken.state.step == 4 and sys.exit())
     with pytest.raises(SystemExit):
         broken.train()
-    resumed = Run(objective(**options), RECIPE, tmp_path / "broken")
+    resumed = Run(objective(**options), recipe, tmp_path / "broken")
     resumed.resume()
     assert resumed.state.step == 4
     assert resumed.train() == history
@@ -212,6 +215,56 @@ def test_a_non_finite_loss_keeps_the_last_good_checkpoint(tmp_path):
     with pytest.raises(InputError, match="stopped being finite"):
         run.train()
     assert cliplab.load(tmp_path / "last.safetensors")[0].visual.proj.isfinite().all()
+
+
+def test_a_finished_run_keeps_only_what_was_trained(tmp_path):
+    job = objective(last_blocks=1, interpolate=0.5)
+    history = Run(job, RECIPE, tmp_path).train()
+    trained = {name for name, p in job.model.named_parameters() if p.requires_grad}
+    assert load_file(tmp_path / "last.safetensors").keys() == trained
+    last = cliplab.load(tmp_path / "last.safetensors")[0]
+    torch.testing.assert_close(last.state_dict(), job.model.state_dict(), atol=0, rtol=0)
+    again = Run(objective(last_blocks=1, interpolate=0.5), RECIPE, tmp_path)
+    again.resume()
+    assert again.train() == history
+
+
+def test_the_last_checkpoint_refuses_another_runs_frozen_weights(tmp_path):
+    Run(objective(last_blocks=1), RECIPE, tmp_path).train()
+    cliplab.save(tiny_clip(seed=1), tmp_path / "best.safetensors")
+    with pytest.raises(InputError, match=r"needs its own run's best\.safetensors"):
+        cliplab.load(tmp_path / "last.safetensors")
+
+
+@pytest.mark.parametrize("precision", ["bfloat16", "float16"])
+def test_a_step_in_mixed_precision_follows_the_float32_gradient(tmp_path, precision):
+    steps = []
+    for each in ("float32", precision):
+        job = objective()
+        run = Run(job, Recipe(1, 11, lr=1, optimizer="sgd", precision=each), tmp_path)
+        run.state.loss_scale.factor = 1024
+        before = parameters_to_vector(job.model.parameters()).detach()
+        run.take_step(ROWS)
+        steps.append(parameters_to_vector(job.model.parameters()).detach() - before)
+    assert 0 < (steps[1] - steps[0]).norm() < 0.1 * steps[0].norm()
+
+
+def test_an_overflow_in_float16_skips_the_step_and_halves_the_scale(tmp_path):
+    job = objective()
+    run = Run(job, dataclasses.replace(RECIPE, precision="float16"), tmp_path)
+    run.state.loss_scale.factor = 2.0**40
+    run.take_step(ROWS)
+    assert run.state.loss_scale.factor == 2.0**39
+    torch.testing.assert_close(job.model.state_dict(), tiny_clip().state_dict(), atol=0, rtol=0)
+
+
+def test_a_float32_run_resumes_in_float32(tmp_path, monkeypatch):
+    Run(objective(), dataclasses.replace(RECIPE, precision="float32"), tmp_path).save_last()
+    monkeypatch.setattr(loop, "best_precision", lambda _: "bfloat16")
+    run = Run(objective(), RECIPE, tmp_path)
+    assert run.state.precision == "bfloat16"
+    run.resume()
+    assert run.state.precision == "float32"
 
 
 def test_early_stopping(tmp_path):

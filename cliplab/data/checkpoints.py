@@ -33,6 +33,7 @@ OPENAI_SHA256 = {
 }
 NOT_WEIGHTS = {"input_resolution", "context_length", "vocab_size"}  # sizes that they also hold
 OPTIMISER = "optimiser."  # starts the keys that only resuming needs
+FROZEN = "frozen-1"  # metadata: the names and the digest of weights that are in the best file alone
 WRAPPERS = ("_orig_mod", "module")  # what torch.compile and DataParallel add to a key
 CONTAINERS = ("state_dict", "model_state_dict", "model")  # where training scripts put the weights
 
@@ -86,12 +87,7 @@ def is_safetensors(path: Path) -> bool:
 def read_weights(path: Path) -> Weights:
     """The tensors in a checkpoint, in float32: float16 is slow on a CPU and unsafe to train."""
     if is_safetensors(path):
-        # Mapping the file is faster than reading it, but the model would then change if the
-        # file were overwritten. Hugging Face's cache never does that to a file.
-        try:
-            weights = load_file(path, backend="mmap" if is_in_hub_cache(path) else "pread")
-        except SafetensorError as error:
-            raise InputError(f"{path} is damaged or cut off ({error}). Copy it again.") from None
+        weights = read_safetensors(path)
     elif is_torchscript(path):
         weights = read_openai_archive(path)
     else:
@@ -101,6 +97,27 @@ def read_weights(path: Path) -> Weights:
         for key, value in without_wrappers(weights).items()
         if key not in NOT_WEIGHTS and not key.startswith(OPTIMISER)
     }
+
+
+def read_safetensors(path: Path) -> Weights:
+    """Every tensor in the file, and any frozen weights that it leaves to its run's best file."""
+    # Mapping the file is faster than reading it, but the model would then change if the
+    # file were overwritten. Hugging Face's cache never does that to a file.
+    try:
+        tensors = load_file(path, backend="mmap" if is_in_hub_cache(path) else "pread")
+    except SafetensorError as error:
+        raise InputError(f"{path} is damaged or cut off ({error}). Copy it again.") from None
+    frozen = own_metadata(path).get(FROZEN)
+    if not frozen:
+        return tensors
+    best = checkpoint_in(path.parent)
+    shared = load_file(best, backend="pread") if best.is_file() and own_metadata(best) else {}
+    shared = {name: shared[name] for name in frozen["names"] if name in shared}
+    if tensors_digest(shared) != frozen["digest"]:
+        raise InputError(
+            f"{path} needs its own run's {best.name} beside it. Copy the whole folder."
+        )
+    return tensors | shared
 
 
 def without_wrappers(weights: Weights) -> Weights:
@@ -163,8 +180,12 @@ def is_state_dict(saved: object) -> bool:
 
 def weights_digest(network: nn.Module) -> str:
     """A digest of the weights' values. Checkpoints hold it, so it must never change."""
+    return tensors_digest(network.state_dict())
+
+
+def tensors_digest(weights: Weights) -> str:
     digest = xxhash.xxh3_128()
-    for _name, tensor in sorted(network.state_dict().items()):
+    for _name, tensor in sorted(weights.items()):
         digest.update(tensor.float().cpu().contiguous().numpy().reshape(-1).data)
     return digest.hexdigest()
 

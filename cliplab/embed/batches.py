@@ -42,10 +42,9 @@ def exact_image_tower(model: LoadedModel, count: int) -> Tower:
         return network.encode_image
     if shortcuts.has_hooks(network):
         return network.encode_image
-    quick = with_best_kernels(vit, count * len(vit.positional_embedding))
-    sample = shortcuts.sample_image(vit)
-    for visual in (shortcuts.with_pruned_last_block(quick), quick):
-        tower = with_layers(network, {vit: visual}).encode_image
+    tokens, sample = count * len(vit.positional_embedding), shortcuts.sample_image(vit)
+    for visual in (shortcuts.with_pruned_last_block(vit), vit):
+        tower = with_layers(network, {vit: with_best_kernels(visual, tokens)}).encode_image
         if shortcuts.agrees(tower, network.encode_image, sample):
             return tower
     return network.encode_image

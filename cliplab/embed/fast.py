@@ -16,7 +16,7 @@ from cliplab.data.preprocess import Preprocess
 from cliplab.embed.batches import exact_image_tower
 from cliplab.embed.cache import Cache
 from cliplab.embed.int8 import Int8Linear, input_statistics
-from cliplab.embed.onednn import Product, beats_plain_linear, float32_linear
+from cliplab.embed.onednn import Product, beats_plain_linear, float32_linear, onednn_linear
 from cliplab.embed.quick_layers import with_quick_layers
 from cliplab.embed.shortcuts import Tower, is_pruned, pruned_if_valid, with_pruned_last_block
 from cliplab.errors import InputError
@@ -103,13 +103,29 @@ def int8_tower(model: LoadedModel, calibration: Weights) -> Tower:
     bfloat16 = has_native_bfloat16(model.device)
 
     def make(weight: Tensor, bias: Tensor, name: str) -> nn.Module:
-        if name == "conv1":  # the patch embedding loses too much in 8 bits, and even in 16
-            return float32_linear(weight, bias)
+        if name == "conv1" and bfloat16:
+            return bfloat16_patch_embedding(weight, model.preprocess)
+        # The patch embedding loses too much in 8 bits, and a pruned block has little to gain.
+        if name == "conv1" or ".pruned." in name:
+            return float32_linear(weight, bias, packed=True)
         return Int8Linear(weight, bias, calibration[name], floor_of(name))
 
-    plain = copy_sharing_weights(model.network.visual)
-    tower = with_quick_layers(plain, make, copy_weights=True, bfloat16=bfloat16)
-    return with_pruned_last_block(tower) if calibration["can_prune"] else tower
+    vit = copy_sharing_weights(model.network.visual)
+    vit = with_pruned_last_block(vit) if calibration["can_prune"] else vit
+    return with_quick_layers(vit, make, copy_weights=True, bfloat16=bfloat16)
+
+
+def bfloat16_patch_embedding(weight: Tensor, preprocess: Preprocess) -> nn.Module:
+    """bfloat16 holds the 256 pixel levels exactly, but not once they are normalised. Undo that."""
+    per_channel = weight.shape[1] // 3
+    mean, std = (
+        torch.tensor(x).repeat_interleave(per_channel) for x in (preprocess.mean, preprocess.std)
+    )
+    gain, shift = 255 * std, 255 * mean - 128  # x * gain + shift is a whole number
+    scaled = (weight / gain).bfloat16()
+    bias = -scaled.float() @ shift
+    linear = onednn_linear(scaled, torch.zeros_like(bias).bfloat16(), packed=True)
+    return Product(lambda x: linear(torch.addcmul(shift, x, gain).bfloat16()) + bias)
 
 
 @torch.no_grad()

@@ -46,7 +46,7 @@ class Int8Linear(nn.Module):
         self.product = integer_product(integers, weight_step, zero)
 
     def forward(self, x: Tensor) -> Tensor:
-        rows = torch.addcmul(self.shift, x.flatten(0, -2), self.gain)  # [tokens, inputs]
+        rows = torch.addcmul(self.shift, x.flatten(0, -2).float(), self.gain)  # [tokens, inputs]
         peak = rows.amax(dim=1, keepdim=True)
         if self.is_signed:
             peak = torch.maximum(peak, -rows.amin(dim=1, keepdim=True))

@@ -1,7 +1,7 @@
 """Stand-ins for a block's attention and MLP, whose matrix products can come from any kernel.
 
-They are for inference on a CPU. The student's own block, with its residual path and its
-layer norms, still calls them.
+They are for a CPU. The student's own block, with its residual path and its layer norms,
+still calls them.
 """
 
 from collections.abc import Callable
@@ -34,19 +34,21 @@ class QuickAttention(nn.Module):
         queries, keys, values = self.project(key)
         if query is not key:  # in a pruned block, only a few tokens have a query
             queries = self.project(query)[0]
-        if self.in_bfloat16 and attn_mask is None:
-            # For bfloat16, separate products are faster than PyTorch's fused attention.
-            scores = (queries @ keys.mT).float().mul_(queries.shape[3] ** -0.5)
+        if queries.dtype == torch.bfloat16:
+            # On a CPU, separate bfloat16 products are several times as fast as fused attention.
+            scores = (queries @ keys.mT).float() * queries.shape[3] ** -0.5
+            scores = scores if attn_mask is None else scores + attn_mask
             mixed = scores.softmax(dim=3).bfloat16() @ values
         else:
-            mixed = F.scaled_dot_product_attention(queries, keys, values, attn_mask)
-        return self.out_proj(mixed.permute(2, 0, 1, 3).flatten(2).float()), None
+            mask = None if attn_mask is None else attn_mask.to(queries.dtype)
+            mixed = F.scaled_dot_product_attention(queries, keys, values, mask)
+        return self.out_proj(mixed.permute(2, 0, 1, 3).flatten(2)), None
 
     def project(self, x: Tensor) -> Tensor:
         """[seq, batch, width] -> [3, batch, heads, seq, head_width]: queries, keys and values."""
         parts = self.in_proj(x).unflatten(2, (3, self.heads, -1)).permute(2, 1, 3, 0, 4)
-        if self.in_bfloat16:
-            return parts.to(torch.bfloat16, memory_format=torch.contiguous_format)
+        if self.in_bfloat16 or parts.dtype == torch.bfloat16:
+            return parts.to(torch.bfloat16, copy=True, memory_format=torch.contiguous_format)
         return parts
 
 

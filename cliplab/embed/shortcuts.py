@@ -63,15 +63,46 @@ def run_block_at(
     return view(x[positions])
 
 
+class FewQueryAttention(nn.Module):
+    """An nn.MultiheadAttention for very few queries, which never computes the keys and values.
+
+    A score is q . (W_k x), which equals (W_k^T q) . x. So the one query is projected in
+    place of the many tokens. Likewise, the tokens are mixed first and then projected to a value.
+    """
+
+    def __init__(self, attn: nn.MultiheadAttention):
+        super().__init__()
+        self.weight, self.bias, self.out_proj = (
+            attn.in_proj_weight,
+            attn.in_proj_bias,
+            attn.out_proj,
+        )
+        self.heads = attn.num_heads
+
+    def forward(self, query: Tensor, x: Tensor, _: Tensor, **__: object) -> tuple[Tensor, None]:
+        for_queries, for_keys, for_values = self.weight.unflatten(0, (3, self.heads, -1))
+        # The keys' bias adds the same to all scores of a query, which the softmax ignores.
+        query_bias, _, value_bias = self.bias.unflatten(0, (3, self.heads, -1))
+        queries = torch.einsum("qbw,hdw->qbhd", query, for_queries) + query_bias
+        queries = torch.einsum("qbhd,hdw->bqhw", queries * queries.shape[3] ** -0.5, for_keys)
+        weights = torch.einsum("bqhw,sbw->bqhs", queries, x).float().softmax(dim=3).to(x.dtype)
+        mixed = torch.einsum("bqhs,sbw->bqhw", weights, x)
+        values = torch.einsum("bqhw,hdw->qbhd", mixed, for_values) + value_bias
+        return self.out_proj(values.flatten(2)), None
+
+
 class PrunedBlock(nn.Module):
     """A last block that returns only the first `kept` tokens, as pooling drops the others."""
 
     def __init__(self, block: nn.Module, kept: int):
         super().__init__()
-        self.block, self.kept = block, kept
+        attn = block.get_submodule("attn")
+        if type(attn) is nn.MultiheadAttention and not attn.dropout:
+            block = with_layers(block, {attn: FewQueryAttention(attn)})
+        self.pruned, self.kept = block, kept
 
     def forward(self, x: Tensor) -> Tensor:
-        return run_block_at(self.block, x, slice(self.kept))
+        return run_block_at(self.pruned, x, slice(self.kept))
 
 
 def with_pruned_last_block(vit: VisionTransformer) -> VisionTransformer:

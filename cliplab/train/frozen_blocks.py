@@ -10,16 +10,16 @@ from cliplab.console import progress
 from cliplab.embed.shortcuts import (
     agrees,
     encode_without_padding,
-    pruned_if_valid,
     text_shortcut_if_valid,
 )
 from cliplab.errors import InputError
 from cliplab.loaded_model import LoadedModel, TokenIds
 from cliplab.model import CLIP, VisionTransformer
-from cliplab.towers.copies import copy_sharing_weights
+from cliplab.towers.copies import copy_sharing_weights, with_layers
 from cliplab.towers.registers import additions
 from cliplab.train.pixels import augmented, concatenate_on_disk
 from cliplab.train.processes import is_leader
+from cliplab.train.quick_blocks import image_tower_for_training, with_quick_blocks
 
 TEXTS_AT_ONCE = 64  # of about one length, so that little of the work is on padding
 FROZEN_TOKENS_AT_ONCE = 1600
@@ -65,9 +65,11 @@ class TrainingTowers:
         # The copies are in evaluation mode, so a ResNet's batch norms stay as they are.
         self.loaded = LoadedModel.of(copy_sharing_weights(model))
         self.clip, self.device = self.loaded.network, self.loaded.device
-        self.visual = pruned_if_valid(model.visual)
-        first = torch.tensor([0])
-        shortcut = text_shortcut_if_valid(encode_without_padding, self.clip, self.ids(first))
+        self.visual = image_tower_for_training(model.visual, self.loaded.preprocess.size)
+        first, blocks = torch.tensor([0]), self.clip.transformer
+        quick = with_layers(self.clip, {blocks: with_quick_blocks(blocks)})
+        shortcut = text_shortcut_if_valid(encode_without_padding, self.clip, self.ids(first), quick)
+        self.clip = quick if shortcut else self.clip
         self.encode_text = shortcut or self.clip.encode_text
         self.stores_images = self.stores_texts = False
         if not last_blocks:
@@ -109,9 +111,9 @@ class TrainingTowers:
         return torch.cat(features)[order.argsort()]
 
     def frozen_image_blocks(self, rows: Tensor) -> Tensor:
-        vit = self.clip.visual
-        x = vit.embed(self.normalised(self.pixels[rows])).transpose(0, 1)
-        return vit.transformer.resblocks[: -self.last_blocks](x)
+        assert isinstance(self.visual, VisionTransformer)
+        x = self.visual.embed(self.normalised(self.pixels[rows])).transpose(0, 1)
+        return self.visual.transformer.resblocks[: -self.last_blocks](x)
 
     def last_image_blocks(self, x: Tensor) -> Tensor:
         assert isinstance(self.visual, VisionTransformer)

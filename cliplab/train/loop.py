@@ -13,12 +13,19 @@ from pathlib import Path
 from typing import Any, Protocol
 
 import torch
-from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from cliplab import labs
 from cliplab.console import note, progress
-from cliplab.data.checkpoints import OPTIMISER, Weights, read_metadata, write_checkpoint
+from cliplab.data.checkpoints import (
+    FROZEN,
+    OPTIMISER,
+    Weights,
+    read_metadata,
+    read_safetensors,
+    tensors_digest,
+    write_checkpoint,
+)
 from cliplab.errors import InputError
 from cliplab.evaluate.charts import training_curves
 from cliplab.files import atomic
@@ -92,6 +99,7 @@ class Run:
                     break
                 self.train_epoch()
                 self.finish_epoch()
+            self.save_last(is_finished=True)
         except NotImplementedError:
             if self.state.step == 0:  # an open exercise: let the same command start afresh later
                 self.last.unlink(missing_ok=True)
@@ -189,14 +197,23 @@ class Run:
     def seed(self, step: int) -> None:
         torch.manual_seed((self.recipe.seed * 1_000_003 + step) % 2**32)
 
-    def save_last(self) -> None:
-        """The model, and all that resuming needs, in one file."""
-        weights = self.objective.model.state_dict()
+    def save_last(self, is_finished: bool = False) -> None:
+        """Write the model and all that resuming needs into one file.
+
+        A finished run takes no more steps, so it keeps no optimiser state. Nor does it keep
+        the frozen weights, which best.safetensors has too.
+        """
+        model = self.objective.model
+        weights = model.state_dict()
         if not all(weight.isfinite().all() for weight in weights.values()):
             raise FloatingPointError
-        for index, moments in self.optimizer.state_dict()["state"].items():
-            weights |= {f"{OPTIMISER}{index}.{name}": value for name, value in moments.items()}
-        metadata = {"state": asdict(self.state), "settings": self.settings}
+        metadata: dict[str, Any] = {"state": asdict(self.state), "settings": self.settings}
+        if not is_finished:
+            for index, moments in self.optimizer.state_dict()["state"].items():
+                weights |= {f"{OPTIMISER}{index}.{name}": value for name, value in moments.items()}
+        elif names := [name for name, p in model.named_parameters() if not p.requires_grad]:
+            frozen = {name: weights.pop(name) for name in names}
+            metadata[FROZEN] = {"names": names, "digest": tensors_digest(frozen)}
         if is_leader():
             write_checkpoint(self.last, weights, self.objective.metadata | metadata)
 
@@ -211,11 +228,11 @@ class Run:
                     f"{self.out} was trained with {name} {before}, and this run has {value}. "
                     "Resume with the same flags and data, or name a new --out."
                 )
-        weights = load_file(self.last)
+        weights = read_safetensors(self.last)
         saved = self.optimizer.state_dict()
         for key in [key for key in weights if key.startswith(OPTIMISER)]:
             _, index, name = key.split(".")
-            saved["state"].setdefault(int(index), {})[name] = weights.pop(key).clone()
+            saved["state"].setdefault(int(index), {})[name] = weights.pop(key)
         self.optimizer.load_state_dict(saved)
         self.objective.model.load_state_dict(weights)
         stored = metadata["state"]

@@ -10,11 +10,11 @@ from torch import Tensor
 
 from cliplab.data.checkpoints import Weights
 from cliplab.data.datasets import Dataset, hold_out
-from cliplab.embed.shortcuts import pruned_if_valid
 from cliplab.errors import InputError
 from cliplab.train.classifier import Classifier, Design
 from cliplab.train.pixels import augmentation_plan, augmented, decode_once
 from cliplab.train.processes import forward_in_parts
+from cliplab.train.quick_blocks import image_tower_for_training
 from cliplab.train.step import Recipe
 
 VALIDATION_SHARE = 0.04
@@ -60,7 +60,7 @@ class Supervised:
         self.classifier, self.augment = classifier, augment
         self.model, self.metadata = classifier.vit, classifier.metadata
         self.new_parameters: Sequence[Tensor] = ()
-        self.network = pruned_if_valid(classifier.vit)
+        self.network = image_tower_for_training(classifier.vit, classifier.design.image_size)
         digest = xxhash.xxh3_64(self.pixels.numpy().data)
         digest.update(repr((labels, train.classes)).encode())
         self.settings = {"data": digest.hexdigest(), "design": repr(classifier.design)}
