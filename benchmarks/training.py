@@ -54,7 +54,7 @@ def compare(title: str, ours: CLIP, theirs: torch.nn.Module, batch_size: int, ro
     for precision in PRECISIONS:
         recipe = Recipe(1, batch_size, 1e-6, precision=precision)
         run = Run(Contrastive(copy.deepcopy(ours), data), recipe, Path("unused"))
-        steps = {
+        steps: dict[str, Callable[[], object]] = {
             "open_clip": open_clip_step(theirs, LoadedModel.of(ours), data, precision),
             "cliplab": partial(run.take_step, torch.arange(batch_size)),
         }

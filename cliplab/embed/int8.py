@@ -60,7 +60,7 @@ def integer_product(integers: Tensor, steps: Tensor, zero: int) -> Callable[[Ten
     """The function from bytes x to the floats (x - zero) @ integers.T * steps."""
     packed = torch.ops.onednn.qlinear_prepack(integers.to(torch.int8), None)
     zeros = torch.zeros(len(steps), dtype=torch.int64)
-    options = (None, 1.0, 0, torch.float32, "none", [], "")  # no bias and no activation
+    options: tuple = (None, 1.0, 0, torch.float32, "none", [], "")  # no bias and no activation
     return lambda x: torch.ops.onednn.qlinear_pointwise(
         x, 1.0, zero, packed, steps, zeros, *options
     )
