@@ -112,7 +112,7 @@ def add_seed_flag(parser: Parser) -> None:
 
 
 def add_fast_flag(parser: Parser) -> None:
-    purpose = "about twice the images per second, nearly exact"
+    purpose = "8-bit images: two to three times as fast, and nearly exact"
     parser.add_argument("--fast", action="store_true", help=purpose)
 
 
