@@ -24,7 +24,7 @@ from cliplab.commands.pictures import picture_path, save_picture
 from cliplab.data.images import read_image
 from cliplab.data.preprocess import Preprocess
 from cliplab.evaluate import gap
-from cliplab.evaluate.sheet import LINE, MARGIN, thumbnail
+from cliplab.evaluate.sheet import CAPTION_HEIGHT, MARGIN, thumbnail
 from cliplab.explain import heatmap
 from cliplab.explain.feature import feature_picture
 from cliplab.explain.gates import trace_gates
@@ -192,7 +192,7 @@ def test_the_gate_chart_shows_the_traced_numbers(drawn):
 def test_a_sheet_has_a_row_for_each_unit_and_a_column_for_each_layer(drawn):
     result = drawn("feature --layers=0-1 --features=3,255 --steps=2")
     expected = thumbnail(feature_picture(result.model, layer=0, feature=255, steps=2), 224)
-    top = 2 * MARGIN + 224 + LINE
+    top = 2 * MARGIN + 224 + CAPTION_HEIGHT
     assert np.array_equal(result.pixels[top : top + 224, MARGIN : MARGIN + 224], expected)
 
 
