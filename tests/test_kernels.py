@@ -39,7 +39,7 @@ def test_onednn_gives_the_plain_features(tiny, monkeypatch, activation, tokens_t
     )
     encoder = Encoder(model, cache=False)
     torch.testing.assert_close(encoder.images(IMAGES), model.encode_image(PIXELS))
-    assert len(calls) > 2  # the comparison on a sample makes two
+    assert len(calls) > 1  # the comparison on a sample makes one
     calls.clear()
     torch.testing.assert_close(encoder.texts(TEXTS), model.encode_text(cliplab.tokenize(TEXTS)))
     assert len(calls) > 2
@@ -59,6 +59,22 @@ def test_an_edited_activation_is_not_folded_away(tiny, monkeypatch):
     monkeypatch.setattr(batches, "MIN_TOKENS_TO_PACK", 0)
     monkeypatch.setattr("cliplab.model.QuickGELU.forward", lambda _, x: x.relu())
     torch.testing.assert_close(Encoder(tiny).images(IMAGES), tiny.encode_image(PIXELS))
+
+
+def test_fast_follows_an_edited_activation(tiny, monkeypatch):
+    monkeypatch.setattr("cliplab.model.QuickGELU.forward", lambda _, x: x.relu())
+    expected = tiny.encode_image(PIXELS)
+    assert F.cosine_similarity(Encoder(tiny, fast=True).images(IMAGES), expected).min() > 0.9995
+
+
+@torch.no_grad()
+def test_a_layer_that_no_shortcut_expects_runs_as_it_is(tiny):
+    for tower in (tiny.visual, tiny):
+        tower.transformer.resblocks[0].attn = torch.nn.MultiheadAttention(64, 1, bias=False).eval()
+    torch.testing.assert_close(Encoder(tiny).images(IMAGES), tiny.encode_image(PIXELS))
+    torch.testing.assert_close(
+        Encoder(tiny).texts(TEXTS), tiny.encode_text(cliplab.tokenize(TEXTS))
+    )
 
 
 def test_a_missing_or_wrong_kernel_is_not_used():

@@ -43,11 +43,14 @@ def exact_image_tower(model: LoadedModel, count: int) -> Tower:
     if shortcuts.has_hooks(network):
         return network.encode_image
     tokens, sample = count * len(vit.positional_embedding), shortcuts.sample_image(vit)
-    for visual in (shortcuts.with_pruned_last_block(vit), vit):
-        tower = with_layers(network, {vit: with_best_kernels(visual, tokens)}).encode_image
-        if shortcuts.agrees(tower, network.encode_image, sample):
-            return tower
-    return network.encode_image
+
+    def build(prune: bool) -> Tower:
+        visual = shortcuts.with_pruned_last_block(vit) if prune else vit
+        return with_layers(network, {vit: with_best_kernels(visual, tokens)}).encode_image
+
+    plain = network.encode_image
+    towers = (shortcuts.checked(partial(build, prune), plain, sample) for prune in (True, False))
+    return next(filter(None, towers), plain)
 
 
 def with_best_kernels(network: Network, tokens: int) -> Network:
@@ -128,9 +131,8 @@ def text_batches(model: LoadedModel, texts: Sequence[TokenIds]) -> Iterator[Batc
     if len(texts) > 1:  # checking the shortcut takes as long as one text without it
         method = shortcuts.encode_sharing_prefixes if on_cpu else shortcuts.encode_without_padding
         sample = padded([by_length[0], by_length[len(texts) // 2]])
-        blocks = with_best_kernels(network.transformer, sum(map(len, texts)))
-        quick = with_layers(network, {network.transformer: blocks, network.visual: network.visual})
-        shortcut = shortcuts.text_shortcut_if_valid(method, network, sample, quick)
+        speed_up = partial(with_best_kernels, tokens=sum(map(len, texts)))
+        shortcut = shortcuts.text_shortcut_if_valid(method, network, sample, speed_up)
     step = 16 if on_cpu else 4 * GPU_BATCH
     groups = [by_length[start : start + step] for start in range(0, len(texts), step)]
     for rows in shortcuts.packs(texts) if shortcut and on_cpu else groups:

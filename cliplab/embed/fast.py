@@ -18,7 +18,13 @@ from cliplab.embed.cache import Cache
 from cliplab.embed.int8 import Int8Linear, input_statistics
 from cliplab.embed.onednn import Product, beats_plain_linear, float32_linear, onednn_linear
 from cliplab.embed.quick_layers import with_quick_layers
-from cliplab.embed.shortcuts import Tower, is_pruned, pruned_if_valid, with_pruned_last_block
+from cliplab.embed.shortcuts import (
+    Tower,
+    has_hooks,
+    is_pruned,
+    pruned_if_valid,
+    with_pruned_last_block,
+)
 from cliplab.errors import InputError
 from cliplab.loaded_model import LoadedModel
 from cliplab.model import VisionTransformer
@@ -42,6 +48,10 @@ def fast_image_tower(model: LoadedModel, count: int, cache: Cache, key: bytes | 
     """The fast tower for the model's device. `key` is the cache's key for its image tower."""
     if model.device.type != "cpu":
         return half_precision(exact_image_tower(model, count))
+    if has_hooks(model.network):
+        raise InputError(
+            "--fast replaces the layers that hooks watch. Remove them, or leave it out."
+        )
     if not has_fast_int8():
         note_once("This processor gains nothing from 8 bits, so --fast only decodes faster.")
         return exact_image_tower(model, count)

@@ -101,14 +101,21 @@ def with_quick_layers(
             replacements[layer] = QuickPatches(layer, make, name)
         elif name.endswith(".mlp"):
             parts = [part for part in layer.children() if not isinstance(part, nn.Dropout)]
-            match parts:
-                case [nn.Linear() as c_fc, QuickGELU(), nn.Linear() as c_proj] if copy_weights:
+            match parts if copy_weights else ():
+                case [nn.Linear() as c_fc, act, nn.Linear() as c_proj] if is_quick_gelu(act):
                     replacements[layer] = QuickMLP(c_fc, c_proj, make, name)
                 case _:
                     for own_name, part in layer.named_children():
                         if type(part) is nn.Linear:
                             replacements[part] = make(part.weight, part.bias, f"{name}.{own_name}")
     return with_layers(network, replacements)
+
+
+def is_quick_gelu(layer: nn.Module) -> bool:
+    """Whether the layer is a QuickGELU that has not been edited to compute something else."""
+    x = torch.linspace(-30, 30, 241, dtype=torch.float32)
+    expected = F.silu(QUICK_GELU_SLOPE * x) / QUICK_GELU_SLOPE
+    return type(layer) is QuickGELU and torch.allclose(layer(x), expected, atol=1e-6)
 
 
 def is_patch_convolution(layer: nn.Module) -> bool:

@@ -7,16 +7,18 @@ a sample. If an edit makes the two differ, the plain model is used.
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from cliplab.loaded_model import TokenIds
-from cliplab.model import CLIP, ResidualAttentionBlock, VisionTransformer
+from cliplab.model import CLIP, ResidualAttentionBlock, Transformer, VisionTransformer
 from cliplab.towers.copies import copy_sharing_weights, with_layers
 from cliplab.towers.registers import leading_tokens
 
 Tower = Callable[[Tensor], Tensor]
+Shortcut = TypeVar("Shortcut", bound=Tower)
 
 PACK_TOKENS = 384  # attention within a pack is quadratic; this keeps it under a tenth of the work
 
@@ -38,6 +40,15 @@ def agrees(shortcut: Tower, plain: Tower, sample: Tensor) -> bool:
         except Exception:  # an edited model may not fit the shortcut at all
             return False
     return bool(error < (1e-4 if expected.dtype == torch.float32 else 1e-2))
+
+
+def checked(build: Callable[[], Shortcut], plain: Tower, sample: Tensor) -> Shortcut | None:
+    """What `build` makes, if it can be made and agrees with the plain tower."""
+    try:
+        shortcut = build()
+    except Exception:  # an edited model may lack a layer that the shortcut expects
+        return None
+    return shortcut if agrees(shortcut, plain, sample) else None
 
 
 class BlockView(ResidualAttentionBlock):
@@ -120,8 +131,7 @@ def pruned_if_valid(tower: nn.Module) -> nn.Module:
     plain = copy_sharing_weights(tower)
     if not isinstance(plain, VisionTransformer) or has_hooks(plain):
         return plain
-    pruned = with_pruned_last_block(plain)
-    return pruned if agrees(pruned, plain, sample_image(plain)) else plain
+    return checked(lambda: with_pruned_last_block(plain), plain, sample_image(plain)) or plain
 
 
 def is_pruned(tower: nn.Module) -> bool:
@@ -138,15 +148,21 @@ def text_shortcut_if_valid(
     shortcut: Callable[[CLIP, Tensor], Tensor],
     model: CLIP,
     sample: Tensor,
-    quick: CLIP | None = None,
-) -> Tower | None:
+    speed_up: Callable[[Transformer], Transformer] | None = None,
+) -> "partial[Tensor] | None":
     """One of the two text shortcuts below, or None if it is not valid for this model.
 
-    They are valid for a causal text tower that pools its end-of-text token. The shortcut
-    runs on `quick`, a copy of the model with faster layers, if one is given.
+    They are valid for a causal text tower that pools its end-of-text token. `speed_up`
+    makes a faster copy of the text blocks for the shortcut to run on.
     """
-    tower = partial(shortcut, quick or model)
-    return tower if not has_hooks(model) and agrees(tower, model.encode_text, sample) else None
+
+    def build() -> "partial[Tensor]":
+        if speed_up is None:
+            return partial(shortcut, model)
+        layers = {model.transformer: speed_up(model.transformer), model.visual: model.visual}
+        return partial(shortcut, with_layers(model, layers))
+
+    return None if has_hooks(model) else checked(build, model.encode_text, sample)
 
 
 def encode_without_padding(model: CLIP, text: Tensor) -> Tensor:

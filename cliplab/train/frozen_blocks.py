@@ -15,7 +15,7 @@ from cliplab.embed.shortcuts import (
 from cliplab.errors import InputError
 from cliplab.loaded_model import LoadedModel, TokenIds
 from cliplab.model import CLIP, VisionTransformer
-from cliplab.towers.copies import copy_sharing_weights, with_layers
+from cliplab.towers.copies import copy_sharing_weights
 from cliplab.towers.registers import additions
 from cliplab.train.pixels import augmented, concatenate_on_disk
 from cliplab.train.processes import is_leader
@@ -66,10 +66,13 @@ class TrainingTowers:
         self.loaded = LoadedModel.of(copy_sharing_weights(model))
         self.clip, self.device = self.loaded.network, self.loaded.device
         self.visual = image_tower_for_training(model.visual, self.loaded.preprocess.size)
-        first, blocks = torch.tensor([0]), self.clip.transformer
-        quick = with_layers(self.clip, {blocks: with_quick_blocks(blocks)})
-        shortcut = text_shortcut_if_valid(encode_without_padding, self.clip, self.ids(first), quick)
-        self.clip = quick if shortcut else self.clip
+        first = torch.tensor([0])
+        sample = self.ids(first)
+        shortcut = text_shortcut_if_valid(
+            encode_without_padding, self.clip, sample, with_quick_blocks
+        )
+        if shortcut:
+            (self.clip,) = shortcut.args  # the copy with the faster blocks
         self.encode_text = shortcut or self.clip.encode_text
         self.stores_images = self.stores_texts = False
         if not last_blocks:

@@ -5,9 +5,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cliplab.embed.onednn import Product
-from cliplab.embed.quick_layers import QUICK_GELU_SLOPE, QuickAttention
-from cliplab.embed.shortcuts import agrees, has_hooks, pruned_if_valid
-from cliplab.model import QuickGELU
+from cliplab.embed.quick_layers import QUICK_GELU_SLOPE, QuickAttention, is_quick_gelu
+from cliplab.embed.shortcuts import checked, has_hooks, pruned_if_valid
 from cliplab.towers.copies import Network, with_layers
 
 
@@ -41,7 +40,7 @@ def with_quick_blocks(network: Network) -> Network:
             replacements[layer] = QuickAttention(layer, trainable_linear, name, bfloat16=False)
         elif name.endswith(".mlp"):
             match [part for part in layer.children() if getattr(part, "p", None) != 0]:
-                case [nn.Linear() as c_fc, QuickGELU(), nn.Linear() as c_proj]:
+                case [nn.Linear() as c_fc, act, nn.Linear() as c_proj] if is_quick_gelu(act):
                     replacements[layer] = SiluMLP(c_fc, c_proj)
     return with_layers(network, replacements)
 
@@ -51,6 +50,6 @@ def image_tower_for_training(tower: nn.Module, size: int) -> nn.Module:
     plain = pruned_if_valid(tower)
     if has_hooks(plain):
         return plain
-    quick = with_quick_blocks(plain)
     sample = torch.linspace(-2, 2, 3 * size * size).view(1, 3, size, size)
-    return quick if agrees(quick, plain, sample.to(next(tower.parameters()))) else plain
+    sample = sample.to(next(tower.parameters()))
+    return checked(lambda: with_quick_blocks(plain), plain, sample) or plain
