@@ -28,7 +28,7 @@ from cliplab.towers.devices import check_device
 from cliplab.towers.geometric import fold_geometric
 from cliplab.towers.lineage import descends_from_openai
 from cliplab.towers.long_text import fold_long_clip
-from cliplab.towers.variants import ACTIVATIONS, Settings, blocks_of, settings_of
+from cliplab.towers.variants import ACTIVATIONS, Settings, settings_of
 
 FORMAT = "clip-1"
 WIDEST_OPENAI_VIT = 1024
@@ -103,9 +103,10 @@ def find_settings(path: Path, weights: Weights, activation: str | None) -> Setti
     """What the weights do not tell. It comes from the file, a config or the user: never a guess."""
     if activation not in (None, *ACTIVATIONS):
         raise InputError(f"{activation} is not an activation. Use {' or '.join(ACTIVATIONS)}.")
+    metadata = checkpoints.read_metadata(path, FORMAT, required=False)
     sizes = infer_sizes(weights, path)
     config = path.with_name(open_clip_config.FILE_NAME)
-    if metadata := checkpoints.read_metadata(path, FORMAT, required=False):
+    if metadata:
         basic = {"activation": metadata["activation"]}
         basic["text_heads"] = metadata["sizes"]["transformer_heads"]
         settings = Settings(**metadata.get("model_settings", basic))
@@ -121,7 +122,7 @@ def find_settings(path: Path, weights: Weights, activation: str | None) -> Setti
 
 
 def settings_from_user(path: Path, sizes: dict[str, int], activation: str | None) -> Settings:
-    """Naming the activation vouches that the heads and the preprocessing are OpenAI's."""
+    """If the user names the activation, assume OpenAI's head width and preprocessing."""
     remedy = f"Put its {open_clip_config.FILE_NAME} beside it"
     widths = (sizes["vision_width"], sizes["transformer_width"])
     if widths[0] > WIDEST_OPENAI_VIT or any(width > 64 and width % 64 for width in widths):
@@ -140,16 +141,19 @@ def save(model: CLIP, path: str | Path) -> None:
     model = unwrapped(model)
     weights = checkpoints.without_wrappers(model.state_dict())
     reloaded = build_clip(fold_geometric(weights), settings_of(model))
-    if activations_in(reloaded) != activations_in(model):
+    if changed := layer_settings(model) - layer_settings(reloaded):
         raise InputError(
-            "This model's activations were replaced, and a checkpoint records only one of "
-            f"{' and '.join(ACTIVATIONS)}. Make the change in model.py, or use torch.save."
+            f"A checkpoint cannot record the layer {min(changed)}. Make that change in model.py, "
+            "or keep the weights with torch.save(model.state_dict(), ...)."
         )
     checkpoints.write_checkpoint(user_path(path), weights, architecture(model))
 
 
-def activations_in(model: CLIP) -> list[type]:
-    return [type(getattr(block.mlp, "gelu", None)) for block in blocks_of(model)]
+def layer_settings(model: CLIP) -> set[str]:
+    """Each activation and layer norm with its settings, which its weights do not show."""
+    named = checkpoints.without_wrappers(dict(model.named_modules(remove_duplicate=False)))
+    chosen = (name for name in named if name.rpartition(".")[2].startswith(("gelu", "ln_")))
+    return {f"{name} = {named[name]}" for name in chosen}
 
 
 def architecture(model: CLIP) -> dict[str, Any]:

@@ -86,6 +86,23 @@ def test_no_cache_or_shortcut_hides_an_edited_exercise(tiny, monkeypatch, exerci
         assert_plain(model, Encoder(model))
 
 
+def test_no_shortcut_hides_a_mask_that_only_long_texts_feel(tiny):
+    for block in tiny.transformer.resblocks:
+        block.attn_mask = block.attn_mask + torch.full([77, 77], -torch.inf).tril(-8)
+    texts = ["a cat", "a photo of a cat", "a very " * 6 + "old cat"]
+    torch.testing.assert_close(
+        Encoder(tiny).texts(texts), tiny.encode_text(cliplab.tokenize(texts))
+    )
+
+
+def test_a_hook_that_keeps_activations_sees_the_encoders_texts(tiny):
+    kept = {}
+    tiny.ln_final.register_forward_hook(lambda *given: kept.update(states=given[2]))
+    tiny.encode_text(cliplab.tokenize("a"))
+    Encoder(tiny).texts(["a", "b", "c"])
+    assert kept["states"].shape == (3, 77, 64)
+
+
 def test_no_cache_hides_a_change_to_a_live_model(tiny, monkeypatch):
     encoder = Encoder(tiny)
     assert_plain(tiny, encoder)

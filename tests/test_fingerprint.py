@@ -67,6 +67,20 @@ def test_a_changed_setting_never_gets_the_old_features(tiny, make):
         torch.testing.assert_close(Encoder(tiny).images([noise(0)]), expected)
 
 
+def test_a_layer_that_is_added_beside_the_towers_is_in_both_keys(tiny):
+    tiny.adapter = nn.Linear(24, 24)
+    before = key(tiny), key(tiny, "text")
+    tiny.adapter.bias.data += 1
+    assert key(tiny) != before[0] and key(tiny, "text") != before[1]
+
+
+@pytest.mark.parametrize("call", ["torch.load('k.pt')", "torch.rand(1)", "len(open('k').read())"])
+def test_code_that_reads_a_file_or_draws_at_random_has_no_key(tiny, call):
+    tiny.visual.ln_post = Applied(function(f"def f(x): return x * {call}"))
+    with pytest.raises(Undescribable, match="a use of"):
+        key(tiny)
+
+
 def test_slices_are_told_apart():
     """From Python 3.14 on, a slice is a constant of the code, as it is made to be here."""
     code = (lambda x: x[1]).__code__

@@ -173,7 +173,7 @@ def test_a_syntax_error_stops_only_the_commands_of_its_lab(tmp_path_factory, run
 def test_classify_py_needs_no_file_but_model_py(tmp_path, tiny_file):
     write_handout(tmp_path, LABS, solved=LABS)
     for file in (tmp_path / "eval_cifar100.py", *tmp_path.glob("labs/*.py")):
-        file.write_text("def typo(:")
+        file.write_bytes(b"def typo(:  # caf\xe9")
     ran = python("classify.py", "--image_path=photos/cat.jpg", f"--model={tiny_file}", cwd=tmp_path)
     assert (ran.status, ran.out.count("cosine")) == (0, 10), ran.err
 

@@ -11,7 +11,7 @@ import cliplab
 from cliplab import Encoder
 from cliplab.data.preprocess import Preprocess
 from cliplab.embed import batches, fast, int8, onednn
-from cliplab.embed.quick_layers import QuickAttention
+from cliplab.embed.fast_layers import FastAttention
 from cliplab.errors import InputError
 
 pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
@@ -33,9 +33,9 @@ def kernels_are_chosen(monkeypatch):
 @torch.no_grad()
 def test_onednn_gives_the_plain_features(tiny, monkeypatch, activation, tokens_to_pack):
     monkeypatch.setattr(batches, "MIN_TOKENS_TO_PACK", tokens_to_pack)
-    model, calls, forward = activation(tiny), [], QuickAttention.forward
+    model, calls, forward = activation(tiny), [], FastAttention.forward
     monkeypatch.setattr(
-        QuickAttention, "forward", lambda *a, **k: calls.append(1) or forward(*a, **k)
+        FastAttention, "forward", lambda *a, **k: calls.append(1) or forward(*a, **k)
     )
     encoder = Encoder(model, cache=False)
     torch.testing.assert_close(encoder.images(IMAGES), model.encode_image(PIXELS))

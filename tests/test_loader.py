@@ -54,8 +54,14 @@ def test_what_is_saved_opens_again(tiny, tmp_path, name, wrap):
 
 def test_an_activation_that_cannot_be_recorded_is_not_saved(tiny, tmp_path):
     tiny.transformer.resblocks[0].mlp.gelu = torch.nn.ReLU()
-    with pytest.raises(InputError, match="activations were replaced"):
+    with pytest.raises(InputError, match=r"resblocks.0.mlp.gelu = ReLU"):
         cliplab.save(tiny, tmp_path / "relu.pt")
+
+
+def test_a_changed_layer_norm_is_not_saved(tiny, tmp_path):
+    tiny.ln_final.eps = 0.1
+    with pytest.raises(InputError, match=r"ln_final = LayerNorm.*eps=0\.1"):
+        cliplab.save(tiny, tmp_path / "eps.pt")
 
 
 def test_overwriting_the_file_leaves_a_loaded_model_as_it_was(tiny, tmp_path):

@@ -131,6 +131,22 @@ def test_stored_frozen_blocks_give_the_same_gradient():
     assert_equal_gradients(found, {k: v for k, v in whole.items() if any(x in k for x in trained)})
 
 
+def test_a_subclass_of_linear_keeps_its_own_parameters_in_training():
+    class Shifted(torch.nn.Linear):
+        def __init__(self):
+            super().__init__(64, 256)
+            self.shift = torch.nn.Parameter(torch.zeros(256))
+
+        def forward(self, x):
+            return super().forward(x) + self.shift
+
+    model = tiny_clip()
+    model.visual.transformer.resblocks[0].mlp.c_fc = Shifted()
+    found = gradients(objective(model))
+    name = "visual.transformer.resblocks.0.mlp.c_fc"
+    torch.testing.assert_close(found[f"{name}.shift"], found[f"{name}.bias"])
+
+
 def test_frozen_blocks_run_only_before_training():
     job = objective(last_blocks=1)
     expected = gradients(job)
@@ -258,13 +274,14 @@ def test_an_overflow_in_float16_skips_the_step_and_halves_the_scale(tmp_path):
     torch.testing.assert_close(job.model.state_dict(), tiny_clip().state_dict(), atol=0, rtol=0)
 
 
-def test_a_float32_run_resumes_in_float32(tmp_path, monkeypatch):
-    Run(objective(), dataclasses.replace(RECIPE, precision="float32"), tmp_path).save_last()
+@pytest.mark.parametrize("precision", ["float32", "float16"])
+def test_a_run_resumes_in_its_own_precision(tmp_path, monkeypatch, precision):
+    Run(objective(), dataclasses.replace(RECIPE, precision=precision), tmp_path).save_last()
     monkeypatch.setattr(loop, "best_precision", lambda _: "bfloat16")
     run = Run(objective(), RECIPE, tmp_path)
     assert run.state.precision == "bfloat16"
     run.resume()
-    assert run.state.precision == "float32"
+    assert run.state.precision == precision
 
 
 def test_early_stopping(tmp_path):

@@ -14,6 +14,7 @@ from collections.abc import Collection
 
 from cliplab.console import note_once
 from cliplab.course.exercises import EXERCISES, Exercise
+from cliplab.errors import InputError
 from cliplab.files import atomic, read_text
 from cliplab.project import BUNDLED, LABS, ROOT, module_name
 
@@ -27,7 +28,10 @@ def warn_about_wrong_answers(also: Collection[str] = ()) -> None:
     script = os.path.basename(getattr(sys.modules["__main__"], "__file__", None) or "")
     for file in dict.fromkeys(exercise.file for exercise in EXERCISES.values()):
         has_run = module_name(file) in sys.modules or file in (script, *also)
-        if has_run and (name := first_wrong_answer(file)):
+        name = ""
+        with contextlib.suppress(InputError, OSError):  # test.py reports a file that is unreadable
+            name = first_wrong_answer(file) if has_run else ""
+        if name:
             note_once(
                 f"Warning: {name} in {file} fails its check, so results may be wrong. "
                 f"See: uv run python test.py --{EXERCISES[name].flag}"
@@ -55,8 +59,7 @@ def run_quietly(exercises: list[Exercise]) -> str:
     """Run the checks without the student's prints and breakpoints, and name the first failure."""
     from cliplab.course.checks import WRONG, check  # PyTorch is slow to import
 
-    files = {exercise.file: exercise.path for exercise in EXERCISES.values()}
-    sources = {file: read_text(path) for file, path in files.items() if path.is_file()}
+    sources = {file: read_text(ROOT / file) for file in {exercise.file for exercise in exercises}}
     hook, sys.breakpointhook = sys.breakpointhook, lambda *_, **__: None
     try:
         with contextlib.redirect_stdout(io.StringIO()):

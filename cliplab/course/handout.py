@@ -11,7 +11,7 @@ from cliplab.course.regions import REGION, stub, todo_line, with_answer
 from cliplab.errors import InputError
 from cliplab.files import check_new_folder, read_text
 from cliplab.labs import require_present
-from cliplab.project import BUNDLED, LABS, PACKAGE, ROOT
+from cliplab.project import LABS, PACKAGE, ROOT
 
 Files = dict[str, bytes]  # the content of each file, by its path in the project
 
@@ -92,8 +92,8 @@ def code_files(labs: Collection[int]) -> Files:
 
 def package_files() -> Files:
     """The toolkit, which holds no answers."""
-    folders = [PACKAGE, *(marker.parent for marker in PACKAGE.glob("*/__init__.py"))]
-    paths = [path for folder in folders if folder != BUNDLED for path in folder.glob("[!.]*")]
+    folders = [marker.parent for marker in PACKAGE.rglob("__init__.py")]
+    paths = [path for folder in folders for path in folder.glob("[!.]*")]
     return {
         f"cliplab/{path.relative_to(PACKAGE).as_posix()}": path.read_bytes()
         for path in paths

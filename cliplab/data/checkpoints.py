@@ -120,7 +120,7 @@ def read_safetensors(path: Path) -> Weights:
     return tensors | shared
 
 
-def without_wrappers(weights: Weights) -> Weights:
+def without_wrappers(weights: dict[str, Any]) -> dict[str, Any]:
     """The weights under their own names, if the model or a part of it was saved in a wrapper."""
     names = [".".join(part for part in key.split(".") if part not in WRAPPERS) for key in weights]
     # A training class that holds a CLIP puts its attribute's name, such as "clip.", before all.

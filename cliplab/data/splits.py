@@ -90,8 +90,10 @@ def refuse_incomplete_splits(root: Path, names: dict[Path, FolderName]) -> None:
             )
         if any(holds_images(folder) for folder in names if not names[folder].split_word):
             continue  # it stands among ordinary classes
-        twins = [f for f in others if classes & {each.name for each in subfolders(unwrap(f))}]
-        if doubtful := partners or twins:
+        with_same_classes = [
+            f for f in others if classes & {each.name for each in subfolders(unwrap(f))}
+        ]
+        if doubtful := partners or with_same_classes:
             raise InputError(
                 f"{train} and {doubtful[0].name} may be splits or classes. Splits need the names "
                 "train and test, and one subfolder per class in each. Classes need other names."

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from cliplab.data.images import ImageSource
 from cliplab.embed import onednn, shortcuts
-from cliplab.embed.quick_layers import with_quick_layers
+from cliplab.embed.fast_layers import with_fast_layers
 from cliplab.embed.shortcuts import Tower
 from cliplab.errors import InputError
 from cliplab.loaded_model import LoadedModel, TokenIds
@@ -62,7 +62,7 @@ def with_best_kernels(network: Network, tokens: int) -> Network:
     if weight.device.type != "cpu" or weight.dtype != torch.float32 or not onednn.is_faster():
         return network
     packed = tokens >= MIN_TOKENS_TO_PACK
-    return with_quick_layers(network, partial(onednn.float32_linear, packed=packed), packed)
+    return with_fast_layers(network, partial(onednn.float32_linear, packed=packed), packed)
 
 
 def image_batches(
@@ -130,7 +130,7 @@ def text_batches(model: LoadedModel, texts: Sequence[TokenIds]) -> Iterator[Batc
     shortcut = None
     if len(texts) > 1:  # checking the shortcut takes as long as one text without it
         method = shortcuts.encode_sharing_prefixes if on_cpu else shortcuts.encode_without_padding
-        sample = padded([by_length[0], by_length[len(texts) // 2]])
+        sample = padded([by_length[0], by_length[-1]])
         speed_up = partial(with_best_kernels, tokens=sum(map(len, texts)))
         shortcut = shortcuts.text_shortcut_if_valid(method, network, sample, speed_up)
     step = 16 if on_cpu else 4 * GPU_BATCH

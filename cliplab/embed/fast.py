@@ -15,9 +15,9 @@ from cliplab.data.images import read_image
 from cliplab.data.preprocess import Preprocess
 from cliplab.embed.batches import exact_image_tower
 from cliplab.embed.cache import Cache
+from cliplab.embed.fast_layers import with_fast_layers
 from cliplab.embed.int8 import Int8Linear, input_statistics
-from cliplab.embed.onednn import Product, beats_plain_linear, float32_linear, onednn_linear
-from cliplab.embed.quick_layers import with_quick_layers
+from cliplab.embed.onednn import FunctionLayer, beats_plain_linear, float32_linear, onednn_linear
 from cliplab.embed.shortcuts import (
     Tower,
     has_hooks,
@@ -29,7 +29,7 @@ from cliplab.errors import InputError
 from cliplab.loaded_model import LoadedModel
 from cliplab.model import VisionTransformer
 from cliplab.project import ROOT
-from cliplab.towers.copies import copy_sharing_weights
+from cliplab.towers.copies import copy_sharing_weights, with_layers
 from cliplab.towers.devices import has_native_bfloat16
 
 SAMPLE_PHOTOS = ("astronaut.jpg", "cat.jpg", "coffee.jpg", "rocket.jpg")
@@ -40,8 +40,12 @@ ACTIVATION_FLOOR = -0.28  # neither SiLU, GELU nor QuickGELU goes below this
 
 def check_supported(model: LoadedModel) -> None:
     """Refuse before any work is done."""
-    if model.device.type == "cpu" and not isinstance(model.network.visual, VisionTransformer):
+    if model.device.type != "cpu":
+        return
+    if not isinstance(model.network.visual, VisionTransformer):
         raise InputError("--fast needs one of the ViT models. Leave it out for this model.")
+    if model.network.dtype != torch.float32:
+        raise InputError("On a CPU, --fast needs float32 weights. Call model.float() first.")
 
 
 def fast_image_tower(model: LoadedModel, count: int, cache: Cache, key: bytes | None) -> Tower:
@@ -81,7 +85,7 @@ def has_fast_int8() -> bool:
     return beats_plain_linear(make, tolerance=0.03)
 
 
-def floor_of(name: str) -> float | None:
+def lowest_input_of(name: str) -> float | None:
     """The lowest input that a linear layer can get, if that is known."""
     return ACTIVATION_FLOOR if name.endswith(".c_proj") else None
 
@@ -94,12 +98,12 @@ def calibrate(model: LoadedModel) -> Weights:
 
     def make(weight: Tensor, bias: Tensor, name: str) -> nn.Module:
         def observe(x: Tensor) -> Tensor:
-            statistics[name] = input_statistics(x.flatten(0, -2), floor_of(name))
+            statistics[name] = input_statistics(x.flatten(0, -2), lowest_input_of(name))
             return float32_linear(weight, bias)(x)
 
-        return Product(observe)
+        return FunctionLayer(observe)
 
-    observed = with_quick_layers(plain, make, copy_weights=True)
+    observed = with_fast_layers(plain, make, copy_weights=True)
     exact = exact_image_tower(model, CHECK_PICTURES)
     with progress("Preparing --fast, once for each model", 3, "step") as bar:
         observed(sample_pictures(model.preprocess, CALIBRATION_PICTURES, seed=0))
@@ -118,11 +122,13 @@ def int8_tower(model: LoadedModel, calibration: Weights) -> Tower:
         # The patch embedding loses too much in 8 bits, and a pruned block has little to gain.
         if name == "conv1" or ".pruned." in name:
             return float32_linear(weight, bias, packed=True)
-        return Int8Linear(weight, bias, calibration[name], floor_of(name))
+        return Int8Linear(weight, bias, calibration[name], lowest_input_of(name))
 
     vit = copy_sharing_weights(model.network.visual)
     vit = with_pruned_last_block(vit) if calibration["can_prune"] else vit
-    return with_quick_layers(vit, make, copy_weights=True, bfloat16=bfloat16)
+    quick = with_fast_layers(vit, make, copy_weights=True, bfloat16=bfloat16)
+    network = copy_sharing_weights(model.network)
+    return with_layers(network, {network.visual: quick}).encode_image
 
 
 def bfloat16_patch_embedding(weight: Tensor, preprocess: Preprocess) -> nn.Module:
@@ -135,7 +141,7 @@ def bfloat16_patch_embedding(weight: Tensor, preprocess: Preprocess) -> nn.Modul
     scaled = (weight / gain).bfloat16()
     bias = -scaled.float() @ shift
     linear = onednn_linear(scaled, torch.zeros_like(bias).bfloat16(), packed=True)
-    return Product(lambda x: linear(torch.addcmul(shift, x, gain).bfloat16()) + bias)
+    return FunctionLayer(lambda x: linear(torch.addcmul(shift, x, gain).bfloat16()) + bias)
 
 
 @torch.no_grad()

@@ -24,9 +24,11 @@ from cliplab.embed.shortcuts import has_hooks
 from cliplab.loaded_model import LoadedModel
 from cliplab.project import PACKAGE
 
-# Their functions depend on their arguments alone, so a name and a version describe them.
+# A name and a version describe their functions, except those that read files or draw at random.
 LIBRARIES = {"torch", "numpy", "math", "collections", "itertools", "functools", "builtins"}
 IMPURE_BUILTINS = {"open", "input", "eval", "exec", "globals", "__import__"}
+IMPURE_FUNCTIONS = ("load", "from_file", "fromfile", "genfromtxt", "rand", "normal_", "uniform_")
+OTHER_TOWERS_LAYERS = {"image": ("transformer", "token_embedding", "ln_final"), "text": ("visual",)}
 PLAIN_TYPES = (type(None), type(...), bool, int, float, str, bytes, torch.dtype, torch.device)
 
 # The toolkit's own code is described by its source.
@@ -57,7 +59,7 @@ def tower_fingerprint(model: LoadedModel, tower: str, engine: str = "exact") -> 
     parts: list[object] = [tower, engine, VERSIONS, TOOLKIT_SOURCE, precision]
     parts.append(repr(model.preprocess if tower == "image" else model.tokenizer))
     for name, layer in model.network.named_modules(remove_duplicate=False):
-        if not name or (name.split(".")[0] == "visual") == (tower == "image"):
+        if name.split(".")[0] not in OTHER_TOWERS_LAYERS[tower]:
             # `training` plays no part, as features are computed in evaluation mode.
             own = {k: v for k, v in vars(layer).items() if k not in ("_modules", "training")}
             parts.append((name, type(layer), type(layer).forward, own))
@@ -103,13 +105,13 @@ def describe(value: object, seen: set[object]) -> Iterator[str | memoryview]:
             yield f"{value.__module__}.{value.__qualname__}"
             if value not in seen:
                 seen.add(value)
-                yield from describe(ingredients(value), seen)
+                yield from describe(code_and_dependencies(value), seen)
         case _:
             raise Undescribable(f"a value of the type {kind.__name__}")
     yield ")"
 
 
-def ingredients(definition: FunctionType | type | BuiltinFunctionType) -> list[object]:
+def code_and_dependencies(definition: FunctionType | type | BuiltinFunctionType) -> list[object]:
     """What a class or a function is made of, as far as its name does not tell."""
     module = str(definition.__module__)
     is_toolkit = module.startswith("cliplab.") and not module.startswith("cliplab.bundled.")
@@ -117,7 +119,7 @@ def ingredients(definition: FunctionType | type | BuiltinFunctionType) -> list[o
         # A class of the toolkit may inherit the student's code.
         return list(getattr(definition, "__bases__", ())) if is_toolkit else []
     if isinstance(definition, type):
-        members = {name: x for name, x in vars(definition).items() if is_own_member(name, x)}
+        members = {name: x for name, x in vars(definition).items() if can_affect_features(name, x)}
         return [definition.__bases__, members]
     if not isinstance(definition, FunctionType):
         raise Undescribable(f"the function {definition.__qualname__}")
@@ -127,9 +129,9 @@ def ingredients(definition: FunctionType | type | BuiltinFunctionType) -> list[o
     return [definition.__code__, defaults, vars(definition), enclosed, used]
 
 
-def is_own_member(name: str, member: object) -> bool:
-    """False for what Python itself adds to a class, such as __dict__ and __annotate_func__."""
-    is_method = isinstance(member, FunctionType) and not name.startswith("__annotate")
+def can_affect_features(name: str, member: object) -> bool:
+    """False for what Python adds to a class, and for __init__, whose work is in the attributes."""
+    is_method = isinstance(member, FunctionType) and not name.startswith(("__annotate", "__init__"))
     return is_method or not name.startswith("__")
 
 
@@ -139,6 +141,10 @@ def globals_used(code: CodeType, namespace: dict[str, object]) -> Iterator[objec
         name = instruction.argval
         if instruction.opname == "IMPORT_NAME" and not is_library(name):
             raise Undescribable(f"an import of {name}")
+        if instruction.opname.startswith(("LOAD_ATTR", "LOAD_METHOD")) and name.startswith(
+            IMPURE_FUNCTIONS
+        ):
+            raise Undescribable(f"a use of {name}")
         if instruction.opname == "LOAD_GLOBAL":
             if name in namespace:
                 yield namespace[name]

@@ -18,11 +18,11 @@ ROUNDER = 2.0**23
 
 
 def input_statistics(x: Tensor, floor: float | None) -> Tensor:
-    """What Int8Linear must know of inputs [tokens, inputs]: each channel's mean and size."""
+    """What Int8Linear must know of inputs [tokens, inputs]: each channel's mean and magnitude."""
     mean = x.mean(dim=0)
     # The fourth power notices a channel's peaks, but no single token decides it.
-    size = (x - (mean if floor is None else floor)).square().square().mean(dim=0) ** 0.25
-    return torch.stack([mean, size])
+    magnitude = (x - (mean if floor is None else floor)).square().square().mean(dim=0) ** 0.25
+    return torch.stack([mean, magnitude])
 
 
 class Int8Linear(nn.Module):
@@ -30,15 +30,17 @@ class Int8Linear(nn.Module):
 
     def __init__(self, weight: Tensor, bias: Tensor, statistics: Tensor, floor: float | None):
         super().__init__()
-        mean, size = statistics
+        mean, magnitude = statistics
         self.is_signed = floor is None
         offset = -mean if floor is None else torch.full_like(mean, -floor)
         column_norms = weight.square().sum(dim=0).sqrt()
-        self.gain = (column_norms.clamp(min=1e-5) / size.clamp(min=1e-5)).sqrt()  # [inputs]
-        self.shift = offset * self.gain
-        integers, weight_step = round_weights(weight / self.gain, sums_can_saturate())
+        self.smoothing = (
+            column_norms.clamp(min=1e-5) / magnitude.clamp(min=1e-5)
+        ).sqrt()  # [inputs]
+        self.shift = offset * self.smoothing
+        integers, weight_step = round_weights(weight / self.smoothing, sums_can_saturate())
         # The bias takes back the offset, and what rounding does to the mean input.
-        mean_product = weight_step * (integers @ (mean * self.gain + self.shift))
+        mean_product = weight_step * (integers @ (mean * self.smoothing + self.shift))
         self.bias = bias + weight @ mean - mean_product
 
         zero = 128 if self.is_signed else 0  # the byte that stands for 0
@@ -46,7 +48,9 @@ class Int8Linear(nn.Module):
         self.product = integer_product(integers, weight_step, zero)
 
     def forward(self, x: Tensor) -> Tensor:
-        rows = torch.addcmul(self.shift, x.flatten(0, -2).float(), self.gain)  # [tokens, inputs]
+        rows = torch.addcmul(
+            self.shift, x.flatten(0, -2).float(), self.smoothing
+        )  # [tokens, inputs]
         peak = rows.amax(dim=1, keepdim=True)
         if self.is_signed:
             peak = torch.maximum(peak, -rows.amin(dim=1, keepdim=True))
@@ -79,5 +83,7 @@ def round_weights(weight: Tensor, can_saturate: bool) -> tuple[Tensor, Tensor]:
 @functools.cache
 def sums_can_saturate() -> bool:
     """Whether the kernel adds each two products in 16 bits, as it does without VNNI."""
-    product = integer_product(torch.full([16, 64], 127), torch.ones(16), zero=0)
+    product = integer_product(
+        torch.full([16, 64], 127), torch.ones(16, dtype=torch.float32), zero=0
+    )
     return bool((product(torch.full([16, 64], 255, dtype=torch.uint8)) != 64 * 255 * 127).any())

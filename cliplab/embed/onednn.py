@@ -15,7 +15,7 @@ from torch import Tensor, nn
 MIN_GAIN = 1.1  # below this, a measured gain may be noise
 
 
-class Product(nn.Module):
+class FunctionLayer(nn.Module):
     """A layer that calls a function. Copies of a network share it, and the weights inside it."""
 
     def __init__(self, function: Callable[[Tensor], Tensor]):
@@ -26,19 +26,23 @@ class Product(nn.Module):
         return self.function(x)
 
 
-def float32_linear(weight: Tensor, bias: Tensor, _name: str = "", packed: bool = False) -> Product:
+def float32_linear(
+    weight: Tensor, bias: Tensor, _name: str = "", packed: bool = False
+) -> FunctionLayer:
     """The fastest exact linear layer for this processor."""
     if is_faster():
         return onednn_linear(weight, bias, packed)
-    return Product(lambda x: F.linear(x, weight, bias))
+    return FunctionLayer(lambda x: F.linear(x, weight, bias))
 
 
-def onednn_linear(weight: Tensor, bias: Tensor, packed: bool) -> Product:
+def onednn_linear(weight: Tensor, bias: Tensor, packed: bool) -> FunctionLayer:
     """A packed weight is a copy in the kernel's own order, which makes it about 10% faster."""
     weight, bias = weight.detach(), bias.detach()
     if packed:
         weight = torch.ops.mkldnn._reorder_linear_weight(weight)
-    return Product(lambda x: torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], ""))
+    return FunctionLayer(
+        lambda x: torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+    )
 
 
 @functools.cache

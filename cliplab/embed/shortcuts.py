@@ -31,7 +31,7 @@ def has_hooks(network: nn.Module) -> bool:
     return any(layer._forward_hooks or layer._forward_pre_hooks for layer in network.modules())
 
 
-def agrees(shortcut: Tower, plain: Tower, sample: Tensor) -> bool:
+def outputs_match(shortcut: Tower, plain: Tower, sample: Tensor) -> bool:
     """Whether both give the same feature for the last row of the sample."""
     with torch.no_grad():
         expected = plain(sample[-1:])
@@ -48,7 +48,7 @@ def checked(build: Callable[[], Shortcut], plain: Tower, sample: Tensor) -> Shor
         shortcut = build()
     except Exception:  # an edited model may lack a layer that the shortcut expects
         return None
-    return shortcut if agrees(shortcut, plain, sample) else None
+    return shortcut if outputs_match(shortcut, plain, sample) else None
 
 
 class BlockView(ResidualAttentionBlock):

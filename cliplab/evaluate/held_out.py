@@ -57,7 +57,7 @@ def without_seen(test: Data, seen: Collection[str]) -> Data:
         is_seen = [group in seen_groups for group in groups]
     unseen = [row for row, found in enumerate(is_seen) if not found]
     if not any(file_digests([test.images[row] for row in unseen])) and any(is_seen):
-        # The user has named the training data itself, which has uses of its own.
+        # Every image is a training image. Score them anyway, and say what the score means.
         note("The model was trained on all of these images: this is a training score, not a test.")
         return test
     if len(unseen) < len(is_seen):

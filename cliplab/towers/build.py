@@ -53,8 +53,9 @@ def infer_sizes(weights: Weights, source: object = "the model") -> dict[str, int
         vocab_size = len(weights["token_embedding.weight"])
         vision_width, patch_size, grid = (1, 1, 1) if is_resnet(weights) else vit_sizes(weights)
     except (KeyError, ValueError, TypeError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else "a shape is wrong"
         raise InputError(
-            f"{source} is not a CLIP checkpoint in OpenAI's layout: it lacks {error}."
+            f"{source} is not a CLIP checkpoint in OpenAI's layout: {cause}."
         ) from None
     return {
         "embed_dim": embed_dim,

@@ -90,7 +90,11 @@ def settings_from(sections: dict[str, dict[str, Any]], sizes: dict[str, int]) ->
     vision, text, pixels = (sections[name] for name in ("vision_cfg", "text_cfg", "preprocess_cfg"))
     vision_heads = max(1, sizes["vision_width"] // vision.get("head_width", 64))
     text_heads = text.get("heads", 8 if text else sizes["transformer_heads"])  # open_clip's default
-    if sizes["vision_width"] % vision_heads or sizes["transformer_width"] % text_heads:
+    if (
+        text_heads < 1
+        or sizes["vision_width"] % vision_heads
+        or sizes["transformer_width"] % text_heads
+    ):
         raise ValueError("its attention heads do not divide the towers' widths")
     mean, std = per_channel(pixels.get("mean") or MEAN), per_channel(pixels.get("std") or STD)
     if min(std) <= 0:

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from cliplab.console import progress
 from cliplab.embed.shortcuts import (
-    agrees,
     encode_without_padding,
+    outputs_match,
     text_shortcut_if_valid,
 )
 from cliplab.errors import InputError
@@ -17,9 +17,9 @@ from cliplab.loaded_model import LoadedModel, TokenIds
 from cliplab.model import CLIP, VisionTransformer
 from cliplab.towers.copies import copy_sharing_weights
 from cliplab.towers.registers import additions
+from cliplab.train.fast_blocks import image_tower_for_training, with_fast_blocks
 from cliplab.train.pixels import augmented, concatenate_on_disk
 from cliplab.train.processes import is_leader
-from cliplab.train.quick_blocks import image_tower_for_training, with_quick_blocks
 
 TEXTS_AT_ONCE = 64  # of about one length, so that little of the work is on padding
 FROZEN_TOKENS_AT_ONCE = 1600
@@ -66,10 +66,10 @@ class TrainingTowers:
         self.loaded = LoadedModel.of(copy_sharing_weights(model))
         self.clip, self.device = self.loaded.network, self.loaded.device
         self.visual = image_tower_for_training(model.visual, self.loaded.preprocess.size)
-        first = torch.tensor([0])
-        sample = self.ids(first)
+        first, longest = torch.tensor([0]), self.lengths.argmax()[None]
+        sample = self.ids(longest)
         shortcut = text_shortcut_if_valid(
-            encode_without_padding, self.clip, sample, with_quick_blocks
+            encode_without_padding, self.clip, sample, with_fast_blocks
         )
         if shortcut:
             (self.clip,) = shortcut.args  # the copy with the faster blocks
@@ -80,10 +80,10 @@ class TrainingTowers:
 
         freeze_all_but(model, last_blocks)
         # Storing is valid only if a tower is made of its named steps.
-        self.stores_texts = agrees(self.texts_in_two_steps, self.whole_texts, first)
+        self.stores_texts = outputs_match(self.texts_in_two_steps, self.whole_texts, longest)
         # Registers are trained and pass through the frozen blocks, whose output thus changes.
         if not additions(model):
-            self.stores_images = agrees(self.images_in_two_steps, self.whole_images, first)
+            self.stores_images = outputs_match(self.images_in_two_steps, self.whole_images, first)
 
     @cached_property
     def stored(self) -> tuple[StoredTokens | None, StoredTokens | None]:

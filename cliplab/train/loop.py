@@ -29,6 +29,7 @@ from cliplab.data.checkpoints import (
 from cliplab.errors import InputError
 from cliplab.evaluate.charts import training_curves
 from cliplab.files import atomic
+from cliplab.towers.devices import has_native_bfloat16
 from cliplab.train.precision import LossScale, autocast, best_precision
 from cliplab.train.processes import average_gradients, is_leader
 from cliplab.train.step import Recipe, clip_gradients, learning_rate, make_optimizer
@@ -237,5 +238,8 @@ class Run:
         self.objective.model.load_state_dict(weights)
         stored = metadata["state"]
         self.state = State(**stored | {"loss_scale": LossScale(**stored.get("loss_scale", {}))})
-        if self.recipe.precision or self.state.precision != "float32":
-            self.state.precision = self.recipe.precision or best_precision(self.device)
+        is_emulated = self.state.precision == "bfloat16" and not has_native_bfloat16(self.device)
+        precision = best_precision(self.device) if is_emulated else self.state.precision
+        if (precision := self.recipe.precision or precision) != self.state.precision:
+            note(f"This run was in {self.state.precision}, and goes on in {precision}.")
+            self.state.precision = precision

@@ -83,7 +83,8 @@ def forward_in_parts(
     whole = outputs.new_zeros(len(rows), outputs.shape[1])
     whole[start:end] = outputs.detach()
     dist.all_reduce(whole)
-    # This adds zero, but carries the gradient. Averaging will divide it by count again.
+    # x - x.detach() is zero, but has x's gradient. It is multiplied by the number of
+    # processes, because their gradients are averaged later.
     whole[start:end] += count * (outputs - outputs.detach())
     return whole
 

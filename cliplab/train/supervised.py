@@ -12,9 +12,9 @@ from cliplab.data.checkpoints import Weights
 from cliplab.data.datasets import Dataset, hold_out
 from cliplab.errors import InputError
 from cliplab.train.classifier import Classifier, Design
+from cliplab.train.fast_blocks import image_tower_for_training
 from cliplab.train.pixels import augmentation_plan, augmented, decode_once
 from cliplab.train.processes import forward_in_parts
-from cliplab.train.quick_blocks import image_tower_for_training
 from cliplab.train.step import Recipe
 
 VALIDATION_SHARE = 0.04

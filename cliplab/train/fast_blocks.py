@@ -4,8 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cliplab.embed.onednn import Product
-from cliplab.embed.quick_layers import QUICK_GELU_SLOPE, QuickAttention, is_quick_gelu
+from cliplab.embed.fast_layers import QUICK_GELU_SLOPE, FastAttention, standard_mlp
+from cliplab.embed.onednn import FunctionLayer
 from cliplab.embed.shortcuts import checked, has_hooks, pruned_if_valid
 from cliplab.towers.copies import Network, with_layers
 
@@ -28,20 +28,18 @@ class SiluMLP(nn.Module):
 
 
 def trainable_linear(weight: Tensor, bias: Tensor, _name: str) -> nn.Module:
-    return Product(lambda x: F.linear(x, weight, bias))
+    return FunctionLayer(lambda x: F.linear(x, weight, bias))
 
 
-def with_quick_blocks(network: Network) -> Network:
+def with_fast_blocks(network: Network) -> Network:
     """A copy in which every standard block without dropout has the faster attention and MLP."""
     on_cpu = next(network.parameters()).device.type == "cpu"  # a GPU's fused attention is fast
     replacements: dict[nn.Module, nn.Module] = {}
     for name, layer in network.named_modules():
         if type(layer) is nn.MultiheadAttention and on_cpu and not layer.dropout:
-            replacements[layer] = QuickAttention(layer, trainable_linear, name, bfloat16=False)
-        elif name.endswith(".mlp"):
-            match [part for part in layer.children() if getattr(part, "p", None) != 0]:
-                case [nn.Linear() as c_fc, act, nn.Linear() as c_proj] if is_quick_gelu(act):
-                    replacements[layer] = SiluMLP(c_fc, c_proj)
+            replacements[layer] = FastAttention(layer, trainable_linear, name, bfloat16=False)
+        elif name.endswith(".mlp") and (linears := standard_mlp(layer)):
+            replacements[layer] = SiluMLP(*linears)
     return with_layers(network, replacements)
 
 
@@ -52,4 +50,4 @@ def image_tower_for_training(tower: nn.Module, size: int) -> nn.Module:
         return plain
     sample = torch.linspace(-2, 2, 3 * size * size).view(1, 3, size, size)
     sample = sample.to(next(tower.parameters()))
-    return checked(lambda: with_quick_blocks(plain), plain, sample) or plain
+    return checked(lambda: with_fast_blocks(plain), plain, sample) or plain

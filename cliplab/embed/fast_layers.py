@@ -5,6 +5,7 @@ still calls them.
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -19,7 +20,7 @@ MakeLinear = Callable[[Tensor, Tensor, str], nn.Module]
 QUICK_GELU_SLOPE = 1.702
 
 
-class QuickAttention(nn.Module):
+class FastAttention(nn.Module):
     """An nn.MultiheadAttention whose keys and values come from one tensor."""
 
     def __init__(self, attn: nn.MultiheadAttention, make: MakeLinear, name: str, bfloat16: bool):
@@ -52,7 +53,7 @@ class QuickAttention(nn.Module):
         return parts
 
 
-class QuickMLP(nn.Module):
+class FoldedMLP(nn.Module):
     """An MLP with QuickGELU, which is SiLU(1.702 x) / 1.702.
 
     The two factors go into the weights. That leaves one pass over the widest tensor of
@@ -84,7 +85,7 @@ class QuickPatches(nn.Module):
 
 
 @torch.no_grad()
-def with_quick_layers(
+def with_fast_layers(
     network: Network, make: MakeLinear, copy_weights: bool, bfloat16: bool = False
 ) -> Network:
     """A copy of the network whose linear layers come from `make`.
@@ -95,27 +96,34 @@ def with_quick_layers(
     replacements: dict[nn.Module, nn.Module] = {}
     for name, layer in network.named_modules():
         if type(layer) is nn.MultiheadAttention:
-            replacements[layer] = QuickAttention(layer, make, name, bfloat16)
+            replacements[layer] = FastAttention(layer, make, name, bfloat16)
         elif is_patch_convolution(layer):
             assert isinstance(layer, nn.Conv2d)
             replacements[layer] = QuickPatches(layer, make, name)
+        elif name.endswith(".mlp") and copy_weights and (linears := standard_mlp(layer)):
+            replacements[layer] = FoldedMLP(*linears, make, name)
         elif name.endswith(".mlp"):
-            parts = [part for part in layer.children() if not isinstance(part, nn.Dropout)]
-            match parts if copy_weights else ():
-                case [nn.Linear() as c_fc, act, nn.Linear() as c_proj] if is_quick_gelu(act):
-                    replacements[layer] = QuickMLP(c_fc, c_proj, make, name)
-                case _:
-                    for own_name, part in layer.named_children():
-                        if type(part) is nn.Linear:
-                            replacements[part] = make(part.weight, part.bias, f"{name}.{own_name}")
+            for own_name, part in layer.named_children():
+                if type(part) is nn.Linear:
+                    replacements[part] = make(part.weight, part.bias, f"{name}.{own_name}")
     return with_layers(network, replacements)
 
 
-def is_quick_gelu(layer: nn.Module) -> bool:
-    """Whether the layer is a QuickGELU that has not been edited to compute something else."""
-    x = torch.linspace(-30, 30, 241, dtype=torch.float32)
+def standard_mlp(mlp: nn.Module) -> tuple[nn.Linear, nn.Linear] | None:
+    """The two linear layers of an MLP that is exactly linear, QuickGELU, linear; or else None.
+
+    A subclass, such as a LoRA layer, has a forward pass of its own, which must not be skipped.
+    """
+    parts: list[Any] = [x for x in mlp.children() if not (type(x) is nn.Dropout and x.p == 0)]
+    if [type(mlp), *map(type, parts)] != [nn.Sequential, nn.Linear, QuickGELU, nn.Linear]:
+        return None
+    c_fc, activation, c_proj = parts
+    x = torch.linspace(-30, 30, 241)
     expected = F.silu(QUICK_GELU_SLOPE * x) / QUICK_GELU_SLOPE
-    return type(layer) is QuickGELU and torch.allclose(layer(x), expected, atol=1e-6)
+    is_unedited = not list(activation.parameters()) and torch.allclose(
+        activation(x), expected, atol=1e-6
+    )
+    return (c_fc, c_proj) if is_unedited else None
 
 
 def is_patch_convolution(layer: nn.Module) -> bool:
