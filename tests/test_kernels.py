@@ -24,6 +24,7 @@ PIXELS = torch.stack([Preprocess(32)(image) for image in IMAGES])
 @pytest.fixture(autouse=True)
 def kernels_are_chosen(monkeypatch):
     """These paths must be right on every processor, also where they would be slower."""
+    monkeypatch.setattr(batches, "MIN_TOKENS_FOR_KERNELS", 0)
     monkeypatch.setattr(onednn, "is_faster", lambda: True)
     monkeypatch.setattr(fast, "has_fast_int8", lambda: True)
 

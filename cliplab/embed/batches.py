@@ -25,6 +25,7 @@ Batch = tuple[list[int], Tensor | InputError]
 BATCH_TOKENS = 400  # enough for fast matrix products, and still within a core's cache
 GPU_BATCH = 128
 MIN_IMAGES_FOR_SHORTCUTS = 4  # with fewer, checking them costs more than they save
+MIN_TOKENS_FOR_KERNELS = 200  # with fewer, measuring them takes longer than they save
 MIN_TOKENS_TO_PACK = 8000  # packing the weights takes as long as it saves on this many
 
 
@@ -38,17 +39,21 @@ def exact_image_tower(model: LoadedModel, count: int) -> Tower:
     """The quickest way to get the model's own features for `count` images."""
     network = in_evaluation_mode(model.network)
     vit = network.visual
-    if count < MIN_IMAGES_FOR_SHORTCUTS or not isinstance(vit, VisionTransformer):
-        return network.encode_image
-    if shortcuts.has_hooks(network):
-        return network.encode_image
+
+    def plain(images: Tensor) -> Tensor:
+        with onednn.routing():
+            return network.encode_image(images)
+
+    onednn.is_faster()  # measured now, before the threads would disturb it
+    is_valid = isinstance(vit, VisionTransformer) and not shortcuts.has_hooks(network)
+    if count < MIN_IMAGES_FOR_SHORTCUTS or not is_valid:
+        return plain
     tokens, sample = count * len(vit.positional_embedding), shortcuts.sample_image(vit)
 
     def build(prune: bool) -> Tower:
         visual = shortcuts.with_pruned_last_block(vit) if prune else vit
         return with_layers(network, {vit: with_best_kernels(visual, tokens)}).encode_image
 
-    plain = network.encode_image
     towers = (shortcuts.checked(partial(build, prune), plain, sample) for prune in (True, False))
     return next(filter(None, towers), plain)
 
@@ -59,7 +64,8 @@ def with_best_kernels(network: Network, tokens: int) -> Network:
     They are valid for float32 on a CPU, and are used where they are faster than F.linear.
     """
     weight = next(network.parameters())
-    if weight.device.type != "cpu" or weight.dtype != torch.float32 or not onednn.is_faster():
+    is_valid = weight.device.type == "cpu" and weight.dtype == torch.float32
+    if tokens < MIN_TOKENS_FOR_KERNELS or not is_valid or not onednn.is_faster():
         return network
     packed = tokens >= MIN_TOKENS_TO_PACK
     return with_fast_layers(network, partial(onednn.float32_linear, packed=packed), packed)
@@ -132,10 +138,11 @@ def text_batches(model: LoadedModel, texts: Sequence[TokenIds]) -> Iterator[Batc
         method = shortcuts.encode_sharing_prefixes if on_cpu else shortcuts.encode_without_padding
         sample = padded([by_length[0], by_length[-1]])
         speed_up = partial(with_best_kernels, tokens=sum(map(len, texts)))
-        shortcut = shortcuts.text_shortcut_if_valid(method, network, sample, speed_up)
+        with onednn.routing():
+            shortcut = shortcuts.text_shortcut_if_valid(method, network, sample, speed_up)
     step = 16 if on_cpu else 4 * GPU_BATCH
     groups = [by_length[start : start + step] for start in range(0, len(texts), step)]
     for rows in shortcuts.packs(texts) if shortcut and on_cpu else groups:
-        with torch.inference_mode():
+        with torch.inference_mode(), onednn.routing():
             features = (shortcut or network.encode_text)(padded(rows)).float().cpu()
         yield rows, features

@@ -112,6 +112,8 @@ class Encoder:
 
     def _fingerprint(self, tower: str, engine: str = "exact") -> bytes | None:
         """The cache's key for the tower as it is now, or None if nothing may be stored for it."""
+        if not (self.cache.readable or self.fast):
+            return None
         try:
             return tower_fingerprint(self.loaded, tower, engine)
         except Undescribable as obstacle:

@@ -10,7 +10,9 @@ has not loaded again cannot claim new results, and an edited comment costs nothi
 import builtins
 import dis
 import sys
+from collections import OrderedDict
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -60,13 +62,22 @@ def tower_fingerprint(model: LoadedModel, tower: str, engine: str = "exact") -> 
     parts.append(repr(model.preprocess if tower == "image" else model.tokenizer))
     for name, layer in model.network.named_modules(remove_duplicate=False):
         if name.split(".")[0] not in OTHER_TOWERS_LAYERS[tower]:
-            # `training` plays no part, as features are computed in evaluation mode.
-            own = {k: v for k, v in vars(layer).items() if k not in ("_modules", "training")}
-            parts.append((name, type(layer), type(layer).forward, own))
-    digest = xxhash.xxh3_128()
-    for piece in describe(parts, seen=set()):
-        digest.update(piece.encode() if isinstance(piece, str) else piece)
-    return digest.digest()
+            parts.append((name, type(layer), type(layer).forward, attributes_of(layer)))
+    pieces = list(describe(parts, seen=set()))
+    text = "".join(piece if isinstance(piece, str) else "#" for piece in pieces)
+    arrays = [piece for piece in pieces if not isinstance(piece, str)]
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:  # the weights are most of the work
+        digests = b"".join(pool.map(xxhash.xxh3_128_digest, arrays))
+    return xxhash.xxh3_128_digest(text.encode() + digests)
+
+
+def attributes_of(layer: nn.Module) -> dict[str, object]:
+    """All but its sublayers, its empty tables of hooks, and `training`, which is off anyway."""
+    return {
+        name: value
+        for name, value in vars(layer).items()
+        if name not in ("_modules", "training") and not (type(value) is OrderedDict and not value)
+    }
 
 
 def describe(value: object, seen: set[object]) -> Iterator[str | memoryview]:
@@ -85,9 +96,9 @@ def describe(value: object, seen: set[object]) -> Iterator[str | memoryview]:
             for item in value:
                 yield from describe(item, seen)
         case dict() if is_library(kind.__module__):
-            yield from describe(list(value.items()), seen) if value else ()
+            yield from describe(list(value.items()), seen)
         case set() | frozenset():
-            yield from describe(sorted(value, key=ascii), seen) if value else ()
+            yield from describe(sorted(value, key=ascii), seen)
         case slice():
             yield from describe((value.start, value.stop, value.step), seen)
         case property():

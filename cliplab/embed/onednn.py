@@ -7,10 +7,13 @@ kernels under private names, so they are tried before they are trusted.
 import functools
 import timeit
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 MIN_GAIN = 1.1  # below this, a measured gain may be noise
 
@@ -45,6 +48,30 @@ def onednn_linear(weight: Tensor, bias: Tensor, packed: bool) -> FunctionLayer:
     )
 
 
+class RouteLinear(TorchFunctionMode):
+    """While active, this thread's F.linear goes to oneDNN. It assumes nothing about the model."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if func is F.linear and len(args) == 3 and all(map(suits_onednn, args)):
+            return torch.ops.mkldnn._linear_pointwise(*args, "none", [], "")
+        if func is F.multi_head_attention_forward:
+            with self:  # stay active for the linear layers inside it
+                return torch.overrides.redispatch_function(func, types, args, kwargs or {})
+        return func(*args, **(kwargs or {}))
+
+
+def suits_onednn(x: Any) -> bool:
+    is_dense = type(x) in (Tensor, nn.Parameter) and not x.is_sparse
+    return is_dense and x.is_cpu and x.dtype == torch.float32
+
+
+def routing() -> AbstractContextManager[object]:
+    """A context for inference in which linear layers use oneDNN, if that is faster."""
+    return RouteLinear() if is_faster() else nullcontext()
+
+
 @functools.cache
 def is_faster() -> bool:
     """Whether this PyTorch has the kernels, and they beat F.linear on this processor."""
@@ -54,8 +81,8 @@ def is_faster() -> bool:
 @torch.no_grad()
 def beats_plain_linear(make: Callable[[Tensor, Tensor], nn.Module], tolerance: float) -> bool:
     """Whether the layer gives F.linear's result, within a relative error, and in less time."""
-    weight = torch.randn(768, 768, generator=torch.Generator().manual_seed(0), dtype=torch.float32)
-    x, bias = weight[:100], weight[100]
+    weight = torch.rand(512, 512, generator=torch.Generator().manual_seed(0)).float() - 0.5
+    x, bias = weight[:64], weight[64]
     threads = torch.get_num_threads()
     try:
         torch.set_num_threads(1)  # waking other threads would disturb such a short measurement

@@ -157,9 +157,10 @@ def text_shortcut_if_valid(
     """
 
     def build() -> "partial[Tensor]":
-        if speed_up is None:
+        blocks = speed_up(model.transformer) if speed_up else model.transformer
+        if blocks is model.transformer:
             return partial(shortcut, model)
-        layers = {model.transformer: speed_up(model.transformer), model.visual: model.visual}
+        layers = {model.transformer: blocks, model.visual: model.visual}
         return partial(shortcut, with_layers(model, layers))
 
     return None if has_hooks(model) else checked(build, model.encode_text, sample)
