@@ -1,6 +1,6 @@
 """How far the features are from open_clip's, and those of --fast from float32.
 
-CLIPLAB_DATA=... uv run --group test python -m benchmarks.agreement [models | fast]
+CLIPLAB_DATA=... uv run --group benchmark python -m benchmarks.agreement [models | fast]
 """
 
 import os

@@ -1,6 +1,6 @@
 """Every command as a whole process, with an empty cache, on a small input and on ten times that.
 
-CLIPLAB_DATA=... uv run --group test python -m benchmarks.commands [WORD ...]
+CLIPLAB_DATA=... uv run --group benchmark python -m benchmarks.commands [WORD ...]
 
 Words such as `heatmap` choose among the lines, which may need the training lines above them.
 The photos and texts are DAQUAR's test set, with its questions standing in for captions too.

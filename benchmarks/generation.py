@@ -1,6 +1,6 @@
 """Images from CLIP alone, judged by a model that did not guide them.
 
-uv run --group test python -m benchmarks.generation FOLDER
+uv run --group benchmark python -m benchmarks.generation FOLDER
 """
 
 import sys

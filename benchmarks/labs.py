@@ -1,6 +1,6 @@
 """The figures of the course and of the labs on frozen features.
 
-CLIPLAB_DATA=... uv run --group test python -m benchmarks.labs [course | probe | adapt | scale]
+CLIPLAB_DATA=... uv run --group benchmark python -m benchmarks.labs [course | probe | adapt | scale]
 
 The first run fills the embedding cache, which takes about 25 minutes on two cores.
 """

@@ -180,12 +180,14 @@ for i in range(int(sys.argv[2])):
 
 def test_two_writers_and_a_kill():
     killed, whole = (
-        subprocess.Popen([sys.executable, "-c", WRITER, name, count], stdout=subprocess.PIPE)
+        subprocess.Popen(
+            [sys.executable, "-c", WRITER, name, count], stdout=subprocess.PIPE, text=True
+        )
         for name, count in (("killed", "5000"), ("whole", "50"))
     )
-    assert [killed.stdout.readline() for _ in range(10)] == [b"True\n"] * 10
+    assert [killed.stdout.readline() for _ in range(10)] == ["True\n"] * 10
     killed.kill()
-    assert whole.communicate()[0] == b"True\n" * 50
+    assert whole.communicate()[0] == "True\n" * 50
     keys = [
         f"{n} {i} {j}".encode() for n in ("killed", "whole") for i in range(10) for j in range(20)
     ]
