@@ -27,7 +27,7 @@ from cliplab.towers.registers import GATED_BLOCKS, additions, high_norm_patches
 from cliplab.train import captioned, contrastive
 from cliplab.train.processes import is_leader
 
-TOKENS_AT_ONCE = 5400  # a whole batch for ViT-B/32 with four registers
+TOKENS_AT_ONCE = 1100  # 20 images for ViT-B/32 with four registers, which keeps it under 4 GB
 MAX_IMAGES_TO_TUNE = 10_000  # of a class data set, unless --num_train says more
 
 

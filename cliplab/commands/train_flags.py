@@ -15,6 +15,7 @@ from cliplab.embed.encoder import Encoder
 from cliplab.errors import InputError
 from cliplab.evaluate.held_out import training_record
 from cliplab.files import check_new_folder
+from cliplab.labs import load_lab
 from cliplab.project import LABS
 from cliplab.towers.devices import check_device
 from cliplab.train.loop import Objective, Run
@@ -24,6 +25,7 @@ from cliplab.train.step import Recipe
 
 def check_out(args: argparse.Namespace) -> torch.device:
     """Refuse early what would fail late. Returns this process's device."""
+    load_lab(4)
     if args.out is None:
         raise InputError("Name a folder for the checkpoints, as in --out=runs/first.")
     if not (args.out / "last.safetensors").exists():

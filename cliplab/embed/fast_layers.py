@@ -70,7 +70,7 @@ class FoldedMLP(nn.Module):
         return self.c_proj(F.silu(self.c_fc(x), inplace=True))
 
 
-class QuickPatches(nn.Module):
+class LinearPatchEmbedding(nn.Module):
     """The patch convolution as one matrix product, as its patches do not overlap."""
 
     def __init__(self, conv: nn.Conv2d, make: MakeLinear, name: str):
@@ -99,7 +99,7 @@ def with_fast_layers(
             replacements[layer] = FastAttention(layer, make, name, bfloat16)
         elif is_patch_convolution(layer):
             assert isinstance(layer, nn.Conv2d)
-            replacements[layer] = QuickPatches(layer, make, name)
+            replacements[layer] = LinearPatchEmbedding(layer, make, name)
         elif name.endswith(".mlp") and copy_weights and (linears := standard_mlp(layer)):
             replacements[layer] = FoldedMLP(*linears, make, name)
         elif name.endswith(".mlp"):

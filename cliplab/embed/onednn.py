@@ -54,7 +54,7 @@ class RouteLinear(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        if func is F.linear and len(args) == 3 and all(map(suits_onednn, args)):
+        if func is F.linear and len(args) == 3 and suits_onednn(*args):
             return torch.ops.mkldnn._linear_pointwise(*args, "none", [], "")
         if func is F.multi_head_attention_forward:
             with self:  # stay active for the linear layers inside it
@@ -62,9 +62,14 @@ class RouteLinear(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
-def suits_onednn(x: Any) -> bool:
-    is_dense = type(x) in (Tensor, nn.Parameter) and not x.is_sparse
-    return is_dense and x.is_cpu and x.dtype == torch.float32
+def suits_onednn(x: Any, weight: Any, bias: Any) -> bool:
+    """Whether these are ordinary float32 tensors on the CPU, as nn.Linear passes them."""
+    for tensor in (x, weight, bias):
+        is_dense = type(tensor) in (Tensor, nn.Parameter) and tensor.layout == torch.strided
+        if not (is_dense and tensor.is_cpu and tensor.dtype == torch.float32):
+            return False
+    is_usual = x.ndim > 1 and weight.ndim == 2 and bias.shape == weight.shape[:1]
+    return is_usual and weight.is_contiguous() and bias.is_contiguous()
 
 
 def routing() -> AbstractContextManager[object]:

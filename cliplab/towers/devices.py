@@ -28,4 +28,6 @@ def has_native_bfloat16(device: torch.device) -> bool:
     if device.type != "cpu" or not torch.backends.mkldnn.is_available():
         return False
     features = torch.cpu.get_capabilities()
-    return bool(features.get("avx512_bf16") or features.get("amx_bf16"))
+    # oneDNN can be told to leave instructions unused. PyTorch reports that under a private name.
+    is_allowed = getattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", lambda: True)()
+    return bool(is_allowed and (features.get("avx512_bf16") or features.get("amx_bf16")))

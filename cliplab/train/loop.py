@@ -78,9 +78,9 @@ class Run:
 
     def __init__(self, objective: Objective, recipe: Recipe, out: Path):
         self.objective, self.recipe, self.out = objective, recipe, out
-        self.parameters = parameters = [p for p in objective.model.parameters() if p.requires_grad]
-        self.device = parameters[0].device
-        self.optimizer = make_optimizer(parameters, recipe, objective.new_parameters)
+        self.parameters = [p for p in objective.model.parameters() if p.requires_grad]
+        self.device = self.parameters[0].device
+        self.optimizer = make_optimizer(self.parameters, recipe, objective.new_parameters)
         self.optimizer.register_step_pre_hook(self.prepare_gradients)
         self.steps_per_epoch = math.ceil(len(objective.train_rows) / recipe.batch_size)
         self.settings = {**asdict(recipe), **objective.settings}
