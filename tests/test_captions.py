@@ -108,8 +108,10 @@ def test_candidates_need_no_training(run, photos):
 
 
 @given(st.lists(st.sampled_from(["desk lamp", "2", "été"]), min_size=1), st.randoms())
-def test_an_answer_is_a_set(parts, dice):
-    typed = [dice.choice([part, part.upper(), f" {part.replace(' ', '_')} "]) for part in parts]
+def test_an_answer_is_a_set(parts, generator):
+    typed = [
+        generator.choice([part, part.upper(), f" {part.replace(' ', '_')} "]) for part in parts
+    ]
     assert answer_set(",".join(typed)) == ", ".join(sorted(set(parts)))
 
 

@@ -87,8 +87,8 @@ def test_heatmaps_of_a_folder(run, tmp_path, tiny_file, monkeypatch):
 
 @given(st.integers(0, 2**32 - 1))
 def test_distances_equal_scipy(seed):
-    dice = np.random.default_rng(seed)
-    a, b = (dice.normal(dice.uniform(-1, 1), 0.2, n).clip(-1, 1) for n in (300, 170))
+    generator = np.random.default_rng(seed)
+    a, b = (generator.normal(generator.uniform(-1, 1), 0.2, n).clip(-1, 1) for n in (300, 170))
     histograms = [np.histogram(x, gap.BINS)[0] for x in (a, b)]
     assert gap.jensen_shannon(a, b) == pytest.approx(jensenshannon(*histograms, base=2), abs=1e-6)
     assert gap.wasserstein(a, b) == pytest.approx(wasserstein_distance(a, b), abs=1e-4)
