@@ -48,7 +48,8 @@ def without_seen(test: Data, seen: Collection[str]) -> Data:
     """The test data without the images in `seen`, and without copies of them."""
     if not seen:
         return test
-    is_seen = [digest in seen for digest in file_digests(test.images)]
+    digests = file_digests(test.images)
+    is_seen = [digest in seen for digest in digests]
     if any(is_seen) and not all(is_seen):
         from cliplab.data.copies import copy_groups  # SciPy is slow to import
 
@@ -56,7 +57,7 @@ def without_seen(test: Data, seen: Collection[str]) -> Data:
         seen_groups = {group for group, found in zip(groups, is_seen, strict=True) if found}
         is_seen = [group in seen_groups for group in groups]
     unseen = [row for row, found in enumerate(is_seen) if not found]
-    if not any(file_digests([test.images[row] for row in unseen])) and any(is_seen):
+    if any(is_seen) and not any(digests[row] for row in unseen):
         # Every image is a training image. Score them anyway, and say what the score means.
         note("The model was trained on all of these images: this is a training score, not a test.")
         return test

@@ -5,7 +5,7 @@ it is, though the two share the memory of every weight that they have in common.
 """
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from cliplab.data.checkpoints import Weights
 from cliplab.errors import InputError
@@ -34,7 +34,7 @@ def with_registers(
         count = min(gates, len(model.visual.transformer.resblocks))
         names = [f"transformer.intermediate_fusion_mlps.{i}" for i in range(count)]
         for name in (*names, "fusion_mlp"):
-            weights |= weights_of(Gate(tokens.shape[1]), f"visual.{name}.")
+            weights |= Gate(tokens.shape[1]).state_dict(prefix=f"visual.{name}.")
     return rebuild(model, weights)
 
 
@@ -64,11 +64,7 @@ def with_stem(model: CLIP) -> CLIP:
     """The model with an untrained convolutional stem in place of its patch embedding."""
     weights = model.state_dict()
     width, patch_size, _ = vit_sizes(weights)
-    return rebuild(model, weights | weights_of(ConvStem(width, patch_size), "visual.conv1."))
-
-
-def weights_of(layer: nn.Module, prefix: str) -> Weights:
-    return layer.state_dict(prefix=prefix)
+    return rebuild(model, weights | ConvStem(width, patch_size).state_dict(prefix="visual.conv1."))
 
 
 def rebuild(model: CLIP, weights: Weights) -> CLIP:
