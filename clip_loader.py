@@ -4,6 +4,7 @@ Loading has three steps. Read the weights. Find the settings that weights do not
 such as the activation. Then build your model.py in the right sizes, and fill it.
 """
 
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -12,15 +13,17 @@ from typing import Any
 import torch
 
 from cliplab.console import note
-from cliplab.data import checkpoints
+from cliplab.data import checkpoints, repositories
 from cliplab.data.checkpoints import Weights
 from cliplab.data.hub import MODELS, model_name
 from cliplab.data.preprocess import Preprocess
+from cliplab.data.repositories import OPEN_CLIP_CONFIG, TRANSFORMERS_CONFIG
+from cliplab.defaults import CLIP_ONLY, WITH_TEXT
 from cliplab.errors import InputError
 from cliplab.files import user_path
 from cliplab.loaded_model import LoadedModel
 from cliplab.model import CLIP
-from cliplab.towers import open_clip_config
+from cliplab.towers import open_clip_config, transformers_config
 from cliplab.towers.build import build_clip, image_resolution, infer_sizes
 from cliplab.towers.convert import without_additions
 from cliplab.towers.copies import unwrapped
@@ -28,6 +31,7 @@ from cliplab.towers.devices import check_device
 from cliplab.towers.geometric import fold_geometric
 from cliplab.towers.lineage import descends_from_openai
 from cliplab.towers.long_text import fold_long_clip
+from cliplab.towers.transformers_layout import from_transformers, is_transformers_layout
 from cliplab.towers.variants import ACTIVATIONS, Settings, settings_of
 
 FORMAT = "clip-1"
@@ -54,8 +58,8 @@ def load(
     """
     if download_root is not None and not user_path(name).exists():
         name = find_in_download_root(str(name), user_path(download_root))
-    loaded = load_model(name, device, None, additions, activation)
-    return loaded.network, loaded.preprocess
+    loaded = load_model(name, device, None, additions, activation, CLIP_ONLY)
+    return loaded.clip, loaded.preprocess
 
 
 def load_model(
@@ -64,28 +68,47 @@ def load_model(
     data_dir: str | Path | None = None,
     additions: bool = True,
     activation: str | None = None,
+    types: Collection[str] = WITH_TEXT,
 ) -> LoadedModel:
     """The network with its tokenizer, its preprocessing and its scoring.
 
     Without `additions`, a model's registers and gates are left out. `activation` is "gelu" or
     "quick_gelu", and is needed for a checkpoint that does not tell which it was trained with.
+    A model that is none of these `types` is refused.
     """
     device = check_device(device)
-    path = find_checkpoint(str(name), data_dir)
-    weights = fold_long_clip(fold_geometric(checkpoints.read_weights(path)))
-    settings = find_settings(path, weights, activation)
+    path = find_checkpoint(str(name), data_dir, types)
+    if (kind := repositories.model_type(path)) != "clip":
+        return LoadedModel.with_transformers(path, kind, device)
+    weights, config = checkpoints.read_weights(path), path.with_name(OPEN_CLIP_CONFIG)
+    if is_transformers_layout(weights):
+        weights, config = from_transformers(weights), path.with_name(TRANSFORMERS_CONFIG)
+    weights = fold_long_clip(fold_geometric(weights))
+    settings = find_settings(path, config, weights, activation)
     network = build_clip(weights if additions else without_additions(weights), settings, path)
     return LoadedModel.of(network.to(device))
 
 
-def find_checkpoint(name: str, data_dir: str | Path | None) -> Path:
-    """The file that a name or a path stands for."""
-    path = checkpoints.checkpoint_in(user_path(name))
-    if path.is_file():
-        return path
-    if known := model_name(name):
-        return MODELS[known].fetch(data_dir)
-    raise InputError(f"{name} is neither a file nor a model. The models are {', '.join(MODELS)}.")
+def find_checkpoint(
+    name: str, data_dir: str | Path | None, types: Collection[str] = WITH_TEXT
+) -> Path:
+    """The weights that a name, a path or a repository on Hugging Face stands for."""
+    given = user_path(name)
+    if (own := checkpoints.checkpoint_in(given)).is_file():
+        path = own
+    elif in_folder := repositories.weights_in(given):
+        path = in_folder
+    elif known := model_name(name):
+        path = MODELS[known].fetch(data_dir)
+    elif repositories.is_repository(name):
+        path = repositories.fetch_repository(name, data_dir, types)
+    else:
+        raise InputError(
+            f"{name} is neither a file nor a model. The models are {', '.join(MODELS)}, "
+            "a folder with weights in it, or ORG/NAME on Hugging Face."
+        )
+    repositories.check_type(name, repositories.model_type(path), types)
+    return path
 
 
 def find_in_download_root(name: str, folder: Path) -> str | Path:
@@ -99,31 +122,35 @@ def find_in_download_root(name: str, folder: Path) -> str | Path:
     return name
 
 
-def find_settings(path: Path, weights: Weights, activation: str | None) -> Settings:
+def find_settings(path: Path, config: Path, weights: Weights, activation: str | None) -> Settings:
     """What the weights do not tell. It comes from the file, a config or the user: never a guess."""
     if activation not in (None, *ACTIVATIONS):
         raise InputError(f"{activation} is not an activation. Use {' or '.join(ACTIVATIONS)}.")
     metadata = checkpoints.read_metadata(path, FORMAT, required=False)
     sizes = infer_sizes(weights, path)
-    config = path.with_name(open_clip_config.FILE_NAME)
     if metadata:
         basic = {"activation": metadata["activation"]}
         basic["text_heads"] = metadata["sizes"]["transformer_heads"]
-        settings = Settings(**metadata.get("model_settings", basic))
+        settings = Settings.from_dict(metadata.get("model_settings", basic))
+    elif config.is_file() and config.name == TRANSFORMERS_CONFIG:
+        is_openais = descends_from_openai(weights)
+        settings = transformers_config.read_clip_config(path.parent, sizes, is_openais)
     elif config.is_file():
         settings = open_clip_config.read_config(config, sizes, image_resolution(weights))
     elif checkpoints.is_torchscript(path) or descends_from_openai(weights):
         return Settings(activation or "quick_gelu")  # only OpenAI's own TorchScript gets this far
     else:
-        return settings_from_user(path, sizes, activation)
+        return settings_from_user(path, config, sizes, activation)
     if activation not in (None, settings.activation):
         note(f"{path} says that its activation is {settings.activation}, so that is used.")
     return settings
 
 
-def settings_from_user(path: Path, sizes: dict[str, int], activation: str | None) -> Settings:
+def settings_from_user(
+    path: Path, config: Path, sizes: dict[str, int], activation: str | None
+) -> Settings:
     """If the user names the activation, assume OpenAI's head width and preprocessing."""
-    remedy = f"Put its {open_clip_config.FILE_NAME} beside it"
+    remedy = f"Put its {config.name} beside it"
     widths = (sizes["vision_width"], sizes["transformer_width"])
     if widths[0] > WIDEST_OPENAI_VIT or any(width > 64 and width % 64 for width in widths):
         raise InputError(f"The weights in {path} do not tell how wide its heads are. {remedy}.")

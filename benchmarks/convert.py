@@ -6,8 +6,9 @@ import torch
 import transformers
 from onnxruntime.quantization import QuantType, quantize_dynamic
 
-from cliplab.generate.export import for_transformers, write_tokenizer
+from cliplab.generate.export import write_tokenizer
 from cliplab.model import CLIP
+from cliplab.towers.transformers_layout import for_transformers
 
 
 def convert(model: CLIP, folder: Path) -> None:

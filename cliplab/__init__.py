@@ -7,7 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from cliplab.clip_loader import available_models, load, save
+    from cliplab.clip_loader import available_models, load, load_model, save
     from cliplab.embed.encoder import Encoder
     from cliplab.evaluate.confidence import zero_shot_confidence
     from cliplab.project import ROOT
@@ -18,6 +18,7 @@ __all__ = [
     "Encoder",
     "available_models",
     "load",
+    "load_model",
     "save",
     "tokenize",
     "zero_shot_confidence",
@@ -28,6 +29,7 @@ _MODULE_OF = {
     "Encoder": "embed.encoder",
     "available_models": "clip_loader",
     "load": "clip_loader",
+    "load_model": "clip_loader",
     "save": "clip_loader",
     "tokenize": "tokenizer",
     "zero_shot_confidence": "evaluate.confidence",

@@ -19,7 +19,7 @@ from cliplab.evaluate.zero_shot import class_features
 @dataclass(frozen=True)
 class Prediction:
     label: str
-    probability: float | None  # None for a lone label, which has nothing to compete with
+    probability: float | None  # None for CLIP's lone label, which has nothing to compete with
     cosine: float
 
 
@@ -49,7 +49,7 @@ def classify_with_probe(
     encoder: Encoder, images: Sequence[Path | str], file: Path, top_k: int | None = None
 ) -> Iterator[Labelled]:
     """Like `classify`, with the classes and the weights that `cliplab probe` saved."""
-    probe, classes = load_probe(file, encoder.model)
+    probe, classes = load_probe(file, encoder.loaded.network.visual)
     directions = F.normalize(probe.weight)
     for image, feature in unit_features(encoder, images):
         logits = probe.logits(feature)  # [classes]

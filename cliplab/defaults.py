@@ -4,6 +4,11 @@ LABELS = "a cat, a dog, a bird, a person, a car, a bicycle, an airplane, a build
 LABEL_TEMPLATE = "a photo of {}"
 COMPARED_IMAGES = 1000
 
+# The models that a command can work with, by the `model_type` in transformers' config.
+CLIP_ONLY = ("clip",)
+WITH_TEXT = ("clip", "siglip")
+WITH_IMAGES = ("clip", "siglip", "dinov2", "vit")
+
 LAST_BLOCKS = 3
 INTERPOLATE = 0.3
 GAP_WEIGHT = 1  # with --gated

@@ -1,21 +1,26 @@
 """A network together with its tokenizer, its preprocessing and its way of scoring.
 
 The rest of the toolkit asks this record for token ids, pixels and probabilities. So only
-this file knows CLIP's start and end tokens, its padding, and that it scores by a softmax.
+this file knows how CLIP and SigLIP differ in their tokens, their padding and their scoring.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from cliplab import tokenizer
 from cliplab.console import note
+from cliplab.data.lists import excerpt
 from cliplab.data.preprocess import Preprocess
 from cliplab.errors import InputError
 from cliplab.model import CLIP
 from cliplab.towers.copies import unwrapped
+from cliplab.towers.transformers_config import read_preprocessor
+from cliplab.towers.transformers_network import TransformersNetwork, load_network, load_tokenizer
 from cliplab.towers.variants import settings_of
 
 TokenIds = tuple[int, ...]  # one text, from its start token to its end token, without padding
@@ -39,14 +44,40 @@ class Tokenizer:
                 ids = tokenizer.token_ids(text, self.context_length, truncate=True)
                 cut += 1
             rows.append(tuple(ids))
-        if cut:
-            room = self.context_length - 2
-            note(f"{cut:,} of {len(texts):,} texts had over {room} tokens, and were cut.")
+        report_cut(cut, len(texts), self.context_length - 2)
         return rows
 
     def pad(self, texts: Sequence[TokenIds]) -> Tensor:
         """The ids as the network takes them. [texts, context_length]."""
         return tokenizer.pad(texts, self.context_length)
+
+
+@dataclass(frozen=True)
+class SiglipTokenizer(Tokenizer):
+    """SigLIP's tokens. It was trained on lower-case texts, all padded to the same length."""
+
+    backend: Any = field(repr=False)  # the tokenizer from transformers
+
+    def token_ids(self, texts: Sequence[str], truncate: bool = False) -> list[TokenIds]:
+        options = {"add_special_tokens": False, "split_special_tokens": True, "verbose": False}
+        rows = [self.backend(tokenizer.clean(text), **options)["input_ids"] for text in texts]
+        room = self.context_length - 1
+        for text, ids in () if truncate else zip(texts, rows, strict=True):
+            if len(ids) > room:
+                raise InputError(
+                    f"{excerpt(text)} has {len(ids)} tokens, and {room} fit. Shorten it."
+                )
+        report_cut(sum(len(ids) > room for ids in rows), len(texts), room)
+        return [(*ids[:room], self.backend.eos_token_id) for ids in rows]
+
+    def pad(self, texts: Sequence[TokenIds]) -> Tensor:
+        padding = (self.backend.pad_token_id,) * self.context_length
+        return torch.tensor([(*ids, *padding)[: self.context_length] for ids in texts])
+
+
+def report_cut(cut: int, total: int, room: int) -> None:
+    if cut:
+        note(f"{cut:,} of {total:,} texts had over {room} tokens, and were cut.")
 
 
 @dataclass(frozen=True)
@@ -66,8 +97,18 @@ class SoftmaxScoring:
 
 
 @dataclass(frozen=True)
+class SigmoidScoring(SoftmaxScoring):
+    """SigLIP's scoring: each label has its own probability, whatever the other labels are."""
+
+    logit_bias: Tensor
+
+    def probabilities(self, cosines: Tensor) -> Tensor:
+        return (self.scale * cosines + self.logit_bias.item()).sigmoid()
+
+
+@dataclass(frozen=True)
 class LoadedModel:
-    network: CLIP
+    network: CLIP | TransformersNetwork
     tokenizer: Tokenizer
     preprocess: Preprocess
     scoring: SoftmaxScoring
@@ -76,15 +117,36 @@ class LoadedModel:
     def of(cls, network: CLIP) -> "LoadedModel":
         """The record for a CLIP, however it was made."""
         network = unwrapped(network)
-        settings = settings_of(network)
-        preprocess = Preprocess(network.visual.input_resolution, settings.mean, settings.std)
+        settings, size = settings_of(network), network.visual.input_resolution
+        preprocess = Preprocess(size, settings.mean, settings.std, settings.resizing)
         scoring = SoftmaxScoring(network.logit_scale)
         return cls(network, Tokenizer(network.context_length), preprocess, scoring)
 
+    @classmethod
+    def with_transformers(cls, path: Path, kind: str, device: torch.device) -> "LoadedModel":
+        """The record for a model that transformers runs. An image model reads no tokens."""
+        preprocess = read_preprocessor(path.parent, kind)
+        network = load_network(path, kind).to(device)
+        if not network.has_text:
+            return cls(network, Tokenizer(0), preprocess, SoftmaxScoring(torch.zeros(())))
+        length = network.transformer.config.max_position_embeddings
+        words = SiglipTokenizer(length, load_tokenizer(path.parent))
+        scoring = SigmoidScoring(network.logit_scale, network.logit_bias)
+        return cls(network, words, preprocess, scoring)
+
+    @property
+    def clip(self) -> CLIP:
+        """The network, for work that needs model.py's own layers."""
+        if isinstance(self.network, TransformersNetwork):
+            raise InputError("This needs a CLIP. Name another model, such as ViT-B/32.")
+        return self.network
+
     @property
     def device(self) -> torch.device:
-        return self.network.logit_scale.device
+        return next(self.network.parameters()).device
 
     @property
     def embed_dim(self) -> int:
+        if isinstance(self.network, TransformersNetwork):
+            return self.network.embed_dim
         return self.network.text_projection.shape[1]

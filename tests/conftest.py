@@ -1,7 +1,10 @@
+import hashlib
+import http.server
 import os
 import shutil
 import subprocess
 import sys
+import threading
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -65,6 +68,13 @@ def tiny_file(tmp_path_factory):
     path = tmp_path_factory.mktemp("weights") / "tiny.safetensors"
     cliplab.save(tiny_clip(), path)
     return path
+
+
+@pytest.fixture(scope="session")
+def tiny_siglip(tmp_path_factory):
+    from tiny_models import save_siglip  # slow to import
+
+    return save_siglip(tmp_path_factory.mktemp("siglip"))
 
 
 @pytest.fixture(scope="session")
@@ -132,13 +142,58 @@ COLOURS = {"red": (220, 30, 30), "green": (30, 220, 30), "blue": (30, 30, 220)}
 
 @pytest.fixture
 def tables(tmp_path):
+    return write_tables(tmp_path)
+
+
+def write_tables(folder):
     """pairs.csv and questions.csv, on 24 images whose colour gives the caption and an answer."""
     pairs, questions = ["image,caption"], ["image,question,answer"]
     for i in range(24):
         name = list(COLOURS)[i % 3]
-        noise(i, colour=COLOURS[name]).save(tmp_path / f"{i}.png")
+        noise(i, colour=COLOURS[name]).save(folder / f"{i}.png")
         pairs += [f"{i}.png,A plain {name} t-shirt on a dog's bed."]
         questions += [f"{i}.png,what colour is it,{name}", f'{i}.png,what is there,"t_shirt, bed"']
-    (tmp_path / "pairs.csv").write_text("\n".join(pairs))
-    (tmp_path / "questions.csv").write_text("\n".join(questions))
-    return tmp_path
+    (folder / "pairs.csv").write_text("\n".join(pairs))
+    (folder / "questions.csv").write_text("\n".join(questions))
+    return folder
+
+
+@pytest.fixture
+def hub_folder(tmp_path, monkeypatch):
+    """A Hugging Face on loopback for this process. It serves ROOT/ORG/NAME/FILE."""
+    from huggingface_hub import constants
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            server.requests.append(self.path)
+            repository, _, rest = self.path.lstrip("/").partition("/resolve/")
+            revision, _, filename = rest.partition("/")
+            name = f"{repository}/{filename}" if filename else repository
+            is_there = (server.root / name).is_file()
+            content = (server.root / name).read_bytes() if is_there else b""
+            self.send_response(200 if is_there else 404)
+            self.send_header("ETag", f'"{hashlib.sha256(content).hexdigest()}"')
+            self.send_header("X-Repo-Commit", revision if len(revision) == 40 else "a" * 40)
+            self.send_header("Content-Length", str(len(content)))
+            self.end_headers()
+            if self.command == "GET" and is_there:
+                server.downloads.append(name)
+                self.wfile.write(content)
+
+        do_GET = do_HEAD
+
+        def log_message(self, *_):
+            pass
+
+    server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+    server.root, server.requests, server.downloads = tmp_path / "served", [], []
+    server.url = f"http://127.0.0.1:{server.server_port}"
+    server.forget_cache = lambda: shutil.rmtree(tmp_path / "hub")
+    template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, server.url)
+    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+    monkeypatch.setattr(constants, "ENDPOINT", server.url)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    yield server
+    server.shutdown()
+    server.server_close()

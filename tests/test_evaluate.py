@@ -163,3 +163,12 @@ def test_adapting_helps_or_does_no_harm(counts, gain):
 
 def test_adapting_identical_images():
     assert adapted_logits(torch.ones(40, 8), torch.ones(40, 2)).isfinite().all()
+
+
+def test_a_model_that_sees_the_classes_better_helps_adapting():
+    x, y, names = clusters([50] * 10)
+    logits = 15 * x @ names.T
+    torch.manual_seed(0)
+    looks = torch.eye(10)[y] + 0.2 * torch.randn(len(y), 10)
+    helped, alone = adapted_logits(x, logits, looks), adapted_logits(x, logits)
+    assert accuracy(helped, y) > accuracy(alone, y) + 0.02

@@ -31,8 +31,8 @@ from cliplab.explain.gates import trace_gates
 from cliplab.explain.heatmap import Watcher
 from cliplab.explain.overlay import spread_over
 from cliplab.explain.words import find_words
-from cliplab.generate.export import for_transformers
 from cliplab.towers.convert import with_registers
+from cliplab.towers.transformers_layout import for_transformers
 
 
 def test_attention_and_its_gradient_equal_transformers(tiny):

@@ -103,7 +103,7 @@ def test_probe_1(tmp_path, clip):
         "image_weights": "e06ebc0c5af59d4e9a140f21261e7f57",
     }
     write(tmp_path, {"weight": (2, 2), "bias": (2,)}, format="probe-1", **facts)
-    probe, classes = load_probe(tmp_path, clip)
+    probe, classes = load_probe(tmp_path, clip.visual)
     assert (classes, probe.logits(torch.ones(2)).tolist()) == (["a", "b"], [1, 1.25])
 
 

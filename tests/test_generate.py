@@ -4,16 +4,15 @@ import json
 import shutil
 from types import SimpleNamespace
 
-import diffusers
 import huggingface_hub
 import numpy as np
 import pytest
 import torch
 import transformers
-from conftest import tiny_clip, with_gelu
-from diffusers.pipelines.stable_diffusion import StableDiffusionSafetyChecker
+from conftest import with_gelu
 from huggingface_hub.utils import filter_repo_objects
 from PIL import Image
+from tiny_models import save_pipeline
 
 import cliplab
 from cliplab.generate import diffusion
@@ -48,37 +47,6 @@ def test_a_changed_tower_in_transformers(tiny, tmp_path, run, tiny_file):
     assert_exports(with_gelu(with_long_text(tiny)), tmp_path)
     assert "not empty" in run("export", f"--model={tiny_file}", f"--out={tmp_path}").err
     assert run("export", f"--model={tiny_file}", f"--out={tmp_path / 'new'}").status == 0
-
-
-def save_pipeline(folder, strict):
-    """A real Stable Diffusion pipeline with tiny random weights. If strict, it blocks all."""
-    export_text_tower(tiny_clip(), folder / "text")
-    small = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1}
-    vision = small | {"num_attention_heads": 1, "image_size": 32, "patch_size": 16}
-    checker = StableDiffusionSafetyChecker(transformers.CLIPConfig(vision_config=vision))
-    checker.concept_embeds_weights.data.fill_(-2 if strict else 2)
-    layers = {"block_out_channels": (8, 8), "norm_num_groups": 4, "layers_per_block": 1}
-    diffusers.StableDiffusionPipeline(
-        vae=diffusers.AutoencoderKL(
-            down_block_types=["DownEncoderBlock2D"] * 2,
-            up_block_types=["UpDecoderBlock2D"] * 2,
-            **layers,
-        ),
-        unet=diffusers.UNet2DConditionModel(
-            sample_size=16,
-            down_block_types=("CrossAttnDownBlock2D", "DownBlock2D"),
-            up_block_types=("UpBlock2D", "CrossAttnUpBlock2D"),
-            cross_attention_dim=64,
-            attention_head_dim=2,
-            **layers,
-        ),
-        text_encoder=transformers.CLIPTextModel.from_pretrained(folder / "text"),
-        tokenizer=transformers.CLIPTokenizer.from_pretrained(folder / "text"),
-        scheduler=diffusers.PNDMScheduler(skip_prk_steps=True, steps_offset=1),
-        safety_checker=checker,
-        feature_extractor=transformers.CLIPImageProcessor(size=32, crop_size=32),
-    ).save_pretrained(folder / "pipeline")
-    return folder / "pipeline"
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,7 @@ import pytest
 from conftest import noise
 from PIL import ExifTags, Image
 
-from cliplab.data import images, preprocess
+from cliplab.data import images
 from cliplab.data.folders import find_files
 from cliplab.data.images import read_image
 from cliplab.data.preprocess import Preprocess
@@ -164,13 +164,13 @@ def test_large_pictures_take_turns(tmp_path, monkeypatch):
     noise(0).save(tmp_path / "photo.png")
     two_threads, pixels_held = threading.Barrier(2, timeout=30), []
 
-    def centre_square(picture, size):
+    def square(_self, picture):
         two_threads.wait()
         pixels_held.append(images.BUDGET.in_use)
         two_threads.wait()
         return picture
 
-    monkeypatch.setattr(preprocess, "centre_square", centre_square)
+    monkeypatch.setattr(Preprocess, "square", square)
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(Preprocess(8).pixels, [tmp_path / "photo.png"] * 8))
     assert pixels_held == [2 * 40 * 30] * 8

@@ -48,8 +48,9 @@ def assert_same_features(ours, theirs, preprocess, photo):
         {"text": {"heads": 4}},
         {"pixels": {"mean": [0.5] * 3, "std": [0.5] * 3}, "quick_gelu": True},
         {"vision": {"patch_dropout": 0.5, "final_ln_after_pool": True}},
+        {"pixels": {"resize_mode": "squash", "interpolation": "bilinear"}},
     ],
-    ids=["GELU", "QuickGELU", "heads 80 wide", "text heads", "mean", "no effect"],
+    ids=["GELU", "QuickGELU", "heads 80 wide", "text heads", "mean", "no effect", "squashed"],
 )
 def test_a_config_is_honoured_and_survives_saving(tmp_path, photos, changes):
     theirs = published(tmp_path, **changes)
@@ -69,8 +70,7 @@ def test_a_config_is_honoured_and_survives_saving(tmp_path, photos, changes):
         ({"text": {"pool_type": "last"}}, "text_cfg.pool_type"),
         ({"text": {"no_causal_mask": True}}, "no_causal_mask"),
         ({"text": {"hf_tokenizer_name": "bert-base-uncased"}}, "hf_tokenizer_name"),
-        ({"pixels": {"resize_mode": "squash"}}, "resize_mode"),
-        ({"pixels": {"interpolation": "bilinear"}}, "interpolation"),
+        ({"pixels": {"resize_mode": "longest"}}, "resize_mode"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

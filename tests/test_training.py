@@ -23,9 +23,10 @@ from cliplab.data.preprocess import Preprocess
 from cliplab.data.prompts import PAPER_TEMPLATES
 from cliplab.errors import InputError
 from cliplab.train import captioned, loop, processes
-from cliplab.train.classifier import Classifier, Design, from_clip, load_classifier
+from cliplab.train.classifier import Classifier, Design, load_classifier
 from cliplab.train.contrastive import Contrastive, small_clip
 from cliplab.train.loop import Run
+from cliplab.train.pretrained import from_clip
 from cliplab.train.step import Recipe, learning_rate
 from cliplab.train.supervised import PRESETS, Supervised
 

@@ -9,6 +9,7 @@ from cliplab.commands.train_flags import train_head
 from cliplab.console import printable
 from cliplab.data.folders import find_files
 from cliplab.data.pairs import read_pairs
+from cliplab.defaults import CLIP_ONLY
 from cliplab.errors import require_extra
 from cliplab.evaluate.held_out import trained_on, without_seen
 from cliplab.generate.beam import write_captions
@@ -25,7 +26,7 @@ def evaluate(args: argparse.Namespace) -> None:
     pairs = without_seen(read_pairs(args.pairs), trained_on([args.checkpoint]))
     pairs = pairs.sample(args.num_samples, args.seed)
     known = read_pairs(args.copy_from).captions if args.copy_from else None
-    encoder = flags.load_encoder(args)
+    encoder = flags.load_encoder(args, CLIP_ONLY)
     captioner = load_captioner(args.checkpoint, encoder.model)
     pairs, images = encoder.pairs(pairs)
 
@@ -43,7 +44,7 @@ def evaluate(args: argparse.Namespace) -> None:
 
 
 def predict(args: argparse.Namespace) -> None:
-    files, encoder = find_files(args.image_path), flags.load_encoder(args)
+    files, encoder = find_files(args.image_path), flags.load_encoder(args, CLIP_ONLY)
     captioner = load_captioner(args.checkpoint, encoder.model)
     found = encoder.readable_images(files)
     captions = write_captions(captioner, found.features, args.beams)

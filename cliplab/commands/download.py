@@ -4,6 +4,8 @@ import argparse
 
 from cliplab.data.cifar import CIFAR
 from cliplab.data.hub import MODELS, HubFile, model_name
+from cliplab.data.repositories import fetch_files, hub_file, is_repository
+from cliplab.defaults import WITH_IMAGES
 from cliplab.errors import InputError
 
 
@@ -11,9 +13,15 @@ def wanted_files(models: list[str], datasets: list[str]) -> list[HubFile]:
     files = []
     for model in models:
         name = model_name(model)
-        if name is None:
-            raise InputError(f"{model} is not a model. The models are {', '.join(MODELS)}.")
-        files.append(MODELS[name])
+        if name:
+            files.append(MODELS[name])
+        elif is_repository(model):
+            files += [hub_file(model, path.name) for path in fetch_files(model, WITH_IMAGES)]
+        else:
+            raise InputError(
+                f"{model} is not a model. The models are {', '.join(MODELS)}, "
+                "or ORG/NAME on Hugging Face."
+            )
     cifars = [CIFAR[name] for name in datasets if name != "none"]
     return files + [cifar.hub_file(split) for cifar in cifars for split in ("test", "train")]
 

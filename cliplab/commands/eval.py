@@ -8,9 +8,12 @@ from cliplab import labs
 from cliplab.commands import flags
 from cliplab.commands.results import print_accuracies, summary
 from cliplab.console import note
+from cliplab.data.class_names import class_words, renamed
 from cliplab.data.datasets import load_dataset, load_train_and_test
 from cliplab.data.labels import distinct_labels
 from cliplab.data.prompts import check_template, fill, prompt_set
+from cliplab.defaults import WITH_IMAGES
+from cliplab.embed.encoder import Encoder
 from cliplab.evaluate.adapt import adapt
 from cliplab.evaluate.confidence import calibration_error, fit_temperature
 from cliplab.evaluate.expected import expected_top1
@@ -21,15 +24,17 @@ from cliplab.files import check_new_folder
 Prompts = list[list[str]]
 
 
-def prompt_sets(args: argparse.Namespace, classes: list[str]) -> dict[str, Prompts]:
+def prompt_sets(
+    args: argparse.Namespace, classes: list[str], words: list[str]
+) -> dict[str, Prompts]:
     """The prompts to compare, by name. The first set is the main one."""
     sets = {}
     if args.prompt_template:
         templates = distinct_labels(map(check_template, args.prompt_template))
         name = templates[0] if len(templates) == 1 else f"{len(templates)} templates"
-        sets[name] = fill(templates, classes)
+        sets[name] = fill(templates, words)
     for name in args.prompts or ([] if sets else ["paper"]):
-        sets[name] = prompt_set(name, classes)
+        sets[name] = prompt_set(name, classes, words)
     return sets
 
 
@@ -47,6 +52,13 @@ def verdict(run: Predictions, expected: tuple[float, float] | None) -> str:
     return f"{figure}: too far for chance, check with uv run python test.py"
 
 
+def load_helper(args: argparse.Namespace) -> Encoder:
+    """The second model of --adapt_with. It crops no margin, so that it sees all that CLIP sees."""
+    model = flags.load_model(args, args.adapt_with, types=WITH_IMAGES)
+    model.preprocess.resizing = dataclasses.replace(model.preprocess.resizing, short_side=None)
+    return Encoder(model, args.fast)
+
+
 def main(args: argparse.Namespace) -> None:
     if args.out:
         check_new_folder(args.out)
@@ -54,21 +66,29 @@ def main(args: argparse.Namespace) -> None:
         train, test = load_train_and_test(args.dataset, args.data_dir)
     else:
         test = load_dataset(args.dataset, "test", args.data_dir)
-    test = without_seen(test, trained_on([args.model])).sample(args.num_samples, args.seed)
-    sets = prompt_sets(args, test.classes)
+    test = without_seen(test, trained_on(filter(None, [args.model, args.adapt_with]))).sample(
+        args.num_samples, args.seed
+    )
+    words = class_words(test.classes, args.class_names)
+    sets, is_standard = prompt_sets(args, test.classes, words), words == test.classes
+    test = renamed(test, words)
     encoder = flags.load_encoder(args)
+    helper = load_helper(args) if args.adapt_with else None
 
     runs, remarks, compared = {}, {}, {}
     for name, prompts in sets.items():
         runs[name] = labs.lab1.zero_shot(encoder, test, prompts)
         test = runs[name].dataset  # without what could not be read
-        remarks[name] = verdict(runs[name], expected_top1(args.model, test.name, name))
+        expected = expected_top1(args.model, test.name, name) if is_standard else None
+        remarks[name] = verdict(runs[name], expected)
         compared[name] = {"top1": runs[name].top1, "top5": runs[name].top5}
     name, plain = next(iter(runs.items()))
     figures = {**summary(plain), "expected": remarks[name] or None, "prompts": compared}
 
-    if args.adapt:
-        adapted = runs[f"{name}, adapted"] = adapt(plain)
+    if args.adapt or helper:
+        looks = helper.images(test.images) if helper else None
+        label = f"{name}, adapted with {args.adapt_with}" if helper else f"{name}, adapted"
+        adapted = runs[label] = adapt(plain, looks)
         figures |= {"adapted_top1": adapted.top1, "adapted_top5": adapted.top5}
     if args.calibrate:
         seen = labs.lab1.zero_shot(encoder, train.sample(args.num_train, args.seed), sets[name])

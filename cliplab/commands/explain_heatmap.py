@@ -36,7 +36,7 @@ def main(args: argparse.Namespace) -> None:
     if is_folder:
         check_new_folder(args.out)
     path = args.out if is_folder else picture_path(args.out, "heatmap")
-    model = flags.load_model(args).network
+    model = flags.load_clip(args)
     watcher = Watcher(model)
     jobs = [
         (method, text, Encoder(model).texts([text]) if text else None)

@@ -20,7 +20,7 @@ from cliplab.loaded_model import LoadedModel
 
 def feature(args: argparse.Namespace) -> None:
     path = picture_path(args.out, "features")
-    model = flags.load_model(args).network
+    model = flags.load_clip(args)
     features.check_units(model, args.layers, args.features)
 
     units = [(layer, unit) for unit in args.features for layer in args.layers]
@@ -37,7 +37,7 @@ def feature(args: argparse.Namespace) -> None:
 
 
 def words(args: argparse.Namespace) -> None:
-    model = flags.load_model(args).network
+    model = flags.load_clip(args)
     image = Encoder(model).images([args.image_path])[0]
     phrases = search.find_words(model, image, args.steps, args.seed)
     if args.json:
@@ -48,9 +48,9 @@ def words(args: argparse.Namespace) -> None:
 
 def gates(args: argparse.Namespace) -> None:
     path = picture_path(args.out, "gates") if args.out or not args.json else None
-    files, model = find_files(args.image_path), flags.load_model(args).network
+    files, model = find_files(args.image_path), flags.load_clip(args)
     preprocess = LoadedModel.of(model).preprocess
-    batches = picture_batches(files, images_per_batch(model), 2 * preprocess.size)
+    batches = picture_batches(files, images_per_batch(model.visual), 2 * preprocess.size)
     trace = trace_gates(model, (torch.stack([*map(preprocess, b.values())]) for b in batches))
     if args.json:
         print(json.dumps(trace))

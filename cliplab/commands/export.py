@@ -8,5 +8,5 @@ from cliplab.generate.export import export_text_tower
 
 
 def main(args: argparse.Namespace) -> None:
-    export_text_tower(flags.load_model(args, additions=False).network, args.out)
+    export_text_tower(flags.load_clip(args, additions=False), args.out)
     note(f"Wrote {args.out}, for CLIPTextModel, CLIPTextModelWithProjection and CLIPTokenizer.")

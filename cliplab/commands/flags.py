@@ -3,17 +3,19 @@
 import argparse
 import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn, TypeVar
 
+from cliplab.defaults import CLIP_ONLY, WITH_TEXT
 from cliplab.files import user_path
 from cliplab.project import LABS
 
 if TYPE_CHECKING:
     from cliplab.embed.encoder import Encoder
     from cliplab.loaded_model import LoadedModel
+    from cliplab.model import CLIP
 
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg")
 MAX_ON_A_SHEET = 100
@@ -117,7 +119,7 @@ def add_fast_flag(parser: Parser) -> None:
 
 
 def add_model_flag(parser: Parser) -> None:
-    choices = "ViT-B/32 (default), ViT-B/16, ViT-L/14, RN50, a file or a run"
+    choices = "ViT-B/32 (default), ViT-B/16, ViT-L/14, RN50, ORG/NAME, a file or a folder"
     parser.add_argument("--model", default="ViT-B/32", help=choices)
 
 
@@ -164,7 +166,10 @@ def check_sheet(parser: Parser, count: int) -> None:
 
 
 def load_model(
-    args: argparse.Namespace, name: str | None = None, additions: bool | None = None
+    args: argparse.Namespace,
+    name: str | None = None,
+    additions: bool | None = None,
+    types: Collection[str] = WITH_TEXT,
 ) -> "LoadedModel":
     """The model that the flags describe. `name` and `additions` overrule them."""
     from cliplab import clip_loader
@@ -172,8 +177,15 @@ def load_model(
     additions = not args.no_additions if additions is None else additions
     device = getattr(args, "device", "cpu")
     return clip_loader.load_model(
-        name or args.model, device, args.data_dir, additions, args.activation
+        name or args.model, device, args.data_dir, additions, args.activation, types
     )
+
+
+def load_clip(
+    args: argparse.Namespace, name: str | None = None, additions: bool | None = None
+) -> "CLIP":
+    """Like `load_model`, for the commands that work on model.py's own layers."""
+    return load_model(args, name, additions, CLIP_ONLY).clip
 
 
 def model_as_typed(args: argparse.Namespace) -> str:
@@ -182,11 +194,11 @@ def model_as_typed(args: argparse.Namespace) -> str:
     return args.model + activation + " --no_additions" * args.no_additions
 
 
-def load_encoder(args: argparse.Namespace) -> "Encoder":
+def load_encoder(args: argparse.Namespace, types: Collection[str] = WITH_TEXT) -> "Encoder":
     """The encoder that the model flags describe."""
     from cliplab.embed.encoder import Encoder
 
-    return Encoder(load_model(args), fast=args.fast)
+    return Encoder(load_model(args, types=types), fast=args.fast)
 
 
 def lab_numbers(typed: str) -> list[int]:

@@ -28,7 +28,7 @@ def by_clip(args: argparse.Namespace, encoder: Encoder) -> Made:
 
 def by_diffusion(args: argparse.Namespace, encoder: Encoder) -> Made:
     device = encoder.model.logit_scale.device
-    tower = args.text_model and flags.load_model(args, args.text_model, additions=False).network
+    tower = args.text_model and flags.load_clip(args, args.text_model, additions=False)
     pipeline = load_pipeline(args.pipeline or defaults.STABLE_DIFFUSION, device)
     tower = tower or own_text_tower(pipeline.text_encoder)
     prompts = diffusion.encode_prompts(pipeline, tower, args.prompt, args.negative_prompt)
@@ -50,7 +50,7 @@ def title(row: dict) -> str:
 
 def main(args: argparse.Namespace) -> None:
     path = picture_path(args.out, "generated")
-    encoder = Encoder(flags.load_model(args))
+    encoder = Encoder(flags.load_clip(args))
     text = encoder.texts([args.prompt], truncate=bool(args.text_model))
     made = (by_clip if args.method == "clip" else by_diffusion)(args, encoder)
 

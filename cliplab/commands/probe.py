@@ -48,7 +48,7 @@ def main(args: argparse.Namespace) -> None:
         from cliplab.evaluate.report import write_report
 
         path, name = args.out / "best.safetensors", flags.model_as_typed(args)
-        save_probe(path, probe, train.classes, encoder.model, name)
+        save_probe(path, probe, train.classes, encoder.loaded.network.visual, name)
         curve[max(1, round(len(train) / len(train.classes)))] = runs["probe"].top1
         figures = {"Few-shot curve": few_shot_curve(dict(sorted(curve.items())), zero_shot.top1)}
         note(f"Report: {write_report(args.out, title, runs, figures)}")

@@ -74,9 +74,7 @@ def main(args: argparse.Namespace) -> None:
     device = check_out(args)
     templates = distinct_labels(map(check_template, args.prompt_template or PAPER_TEMPLATES))
     test_pairs = args.test_pairs and read_pairs(args.test_pairs)
-    model = (
-        contrastive.small_clip(args.seed) if args.from_scratch else flags.load_model(args).network
-    )
+    model = contrastive.small_clip(args.seed) if args.from_scratch else flags.load_clip(args)
     Encoder(model.to(device), args.fast)  # refuses --fast now, if it is going to
     if args.registers or args.gated:
         check_room_for_registers(model)

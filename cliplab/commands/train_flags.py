@@ -11,6 +11,7 @@ from cliplab.commands import flags
 from cliplab.console import note
 from cliplab.course.failing_checks import warn_about_wrong_answers
 from cliplab.data.pairs import Pairs
+from cliplab.defaults import CLIP_ONLY
 from cliplab.embed.encoder import Encoder
 from cliplab.errors import InputError
 from cliplab.evaluate.held_out import training_record
@@ -68,7 +69,7 @@ def train_head(
 ) -> None:
     args.device = check_out(args)
     pairs = pairs.sample(args.num_train, args.seed)
-    encoder = flags.load_encoder(args)
+    encoder = flags.load_encoder(args, CLIP_ONLY)
     name = flags.model_as_typed(args)
     seen = training_record(pairs.images, args.model)
     history = train(args, args.device, recipe, objective(encoder, pairs, name, args.seed), seen)

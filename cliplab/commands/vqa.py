@@ -11,6 +11,7 @@ from cliplab.console import printable, share_bar
 from cliplab.data.folders import find_files
 from cliplab.data.labels import parse_labels
 from cliplab.data.questions import read_questions
+from cliplab.defaults import CLIP_ONLY
 from cliplab.errors import InputError
 from cliplab.evaluate.held_out import trained_on, without_seen
 from cliplab.generate.answerer import RECIPE, Answering, load_answerer
@@ -24,7 +25,7 @@ class QuestionAnswering:
         self.candidates = [] if args.checkpoint else parse_labels(args.answers)
         if len(self.candidates) == 1:
             raise InputError('--answers needs at least two candidates, as in "red, blue".')
-        self.encoder = encoder = flags.load_encoder(args)
+        self.encoder = encoder = flags.load_encoder(args, CLIP_ONLY)
         self.answerer = load_answerer(args.checkpoint, encoder.model) if args.checkpoint else None
 
     def ask(

@@ -1,6 +1,5 @@
 """Checkpoint files. Reading one never runs code that it holds."""
 
-import hashlib
 import json
 import zipfile
 from collections.abc import Mapping
@@ -13,7 +12,9 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
+from cliplab.data.checksums import sha256_of
 from cliplab.data.hub import is_in_hub_cache
+from cliplab.data.repositories import shard_names
 from cliplab.errors import InputError
 from cliplab.files import atomic
 
@@ -86,12 +87,12 @@ def is_safetensors(path: Path) -> bool:
 
 def read_weights(path: Path) -> Weights:
     """The tensors in a checkpoint, in float32: float16 is slow on a CPU and unsafe to train."""
-    if is_safetensors(path):
-        weights = read_safetensors(path)
-    elif is_torchscript(path):
-        weights = read_openai_archive(path)
-    else:
-        weights = read_state_dict(path)
+    weights: Weights = {}
+    for file in [path.with_name(name) for name in shard_names(path)] or [path]:
+        if is_safetensors(file):
+            weights |= read_safetensors(file)
+        else:
+            weights |= read_openai_archive(file) if is_torchscript(file) else read_state_dict(file)
     return {
         key: value.float() if value.is_floating_point() else value
         for key, value in without_wrappers(weights).items()
@@ -144,12 +145,11 @@ def is_torchscript(path: Path) -> bool:
 
 def read_openai_archive(path: Path) -> Weights:
     """The weights in one of OpenAI's own .pt files."""
+    if sha256_of(path) not in OPENAI_SHA256:
+        raise InputError(
+            f"{path} holds code, and is not one of OpenAI's files. Use a safetensors file."
+        )
     with path.open("rb") as file:
-        if hashlib.file_digest(file, "sha256").hexdigest() not in OPENAI_SHA256:
-            raise InputError(
-                f"{path} holds code, and is not one of OpenAI's files. Use a safetensors file."
-            )
-        file.seek(0)
         return torch.jit.load(file, map_location="cpu").state_dict()
 
 

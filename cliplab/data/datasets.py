@@ -111,7 +111,7 @@ def load_dataset(name: str, split: str = "test", data_dir: str | Path | None = N
     if not root.is_dir():
         raise InputError(f"{name} is not a data set. Use cifar10, cifar100 or a folder.")
     parts = split_folders(root) or {split: root}
-    spelled = [class_name(folder) for part in parts.values() for folder in subfolders(part)]
+    spelled = [class_name(folder.name) for part in parts.values() for folder in subfolders(part)]
     if len({clean(text) for text in spelled}) < 2:
         raise InputError(f"{root} needs one subfolder of images per class, and at least two.")
     classes = distinct_labels(sorted(spelled))
@@ -123,7 +123,7 @@ def load_dataset(name: str, split: str = "test", data_dir: str | Path | None = N
             continue
         files = files_below(folder)
         images += files
-        labels += [label_of[clean(class_name(folder))]] * len(files)
+        labels += [label_of[clean(class_name(folder.name))]] * len(files)
     if not images:
         raise InputError(f"The subfolders of {parts[split]} hold no images. Add some.")
     return Dataset(name, classes, images, labels, [str(path) for path in images])
@@ -180,6 +180,6 @@ def cifar_named(name: str) -> Cifar | None:
     return CIFAR.get(name.lower().replace("-", ""))
 
 
-def class_name(folder: Path) -> str:
+def class_name(folder_name: str) -> str:
     """A folder called maple_tree holds the class "maple tree"."""
-    return " ".join(folder.name.replace("_", " ").split()) or folder.name
+    return " ".join(folder_name.replace("_", " ").split()) or folder_name

@@ -19,6 +19,10 @@ class DamagedFileError(InputError):
     """A file's bytes do not match its SHA-256."""
 
 
+class NotOnHubError(InputError):
+    """The hub answers that it has no such file, or none that this user may read."""
+
+
 @dataclass(frozen=True)
 class HubFile:
     """A file on Hugging Face. `place` is its path within a data folder.
@@ -42,13 +46,7 @@ class HubFile:
         if path := self.find_in(data_folder(data_dir)):
             return path
 
-        # The cache's documented layout. Importing the hub's client takes 0.2 s.
-        from huggingface_hub.constants import HF_HUB_CACHE
-
-        home = Path(HF_HUB_CACHE, f"{self.kind}s--{self.repository.replace('/', '--')}")
-        branch = home / "refs" / self.revision
-        commit = branch.read_text() if branch.is_file() else self.revision
-        cached = home / "snapshots" / commit / self.filename
+        cached = self.in_cache("snapshots")
         if not cached.is_file():
             return None
         # The cache names each file's content, its blob, after the hash that the hub stated.
@@ -57,6 +55,16 @@ class HubFile:
         note(f"The cached copy of {self.repository} is damaged, so it is deleted.")
         delete_from_cache(cached)
         return None
+
+    def in_cache(self, part: str) -> Path:
+        """The file's place in the cache: under "snapshots", or ".no_exist" if the hub lacks it."""
+        # This is the cache's documented layout. Importing the hub's client takes 0.2 s.
+        from huggingface_hub.constants import HF_HUB_CACHE
+
+        home = Path(HF_HUB_CACHE, f"{self.kind}s--{self.repository.replace('/', '--')}")
+        branch = home / "refs" / self.revision
+        commit = branch.read_text() if branch.is_file() else self.revision
+        return home / part / commit / self.filename
 
     def find_in(self, folder: Path | None) -> Path | None:
         """The copy in a data folder. The folder is the user's, so a damaged copy is not deleted."""
@@ -96,10 +104,11 @@ class HubFile:
         """A new copy in Hugging Face's cache. A damaged download is tried once more."""
         if is_offline():
             raise self.download_error("offline mode is on", "Unset HF_HUB_OFFLINE")
-        note(f"Downloading {self.filename} from {self.repository}. This happens once.")
         for _ in range(2):
             try:
                 path, stated = self.request()
+            except NotOnHubError:
+                raise
             except Exception as error:  # each HTTP library under the hub has errors of its own
                 remedy = "Check the network and the free disk space"
                 raise self.download_error(type(error).__name__, remedy) from error
@@ -121,8 +130,14 @@ class HubFile:
         url = hub.hf_hub_url(*name, revision=self.revision, repo_type=self.kind)
         try:
             metadata = hub.get_hf_file_metadata(url)
-        except hub.errors.HfHubHTTPError:  # the server answers, so it may only be busy
-            metadata = hub.get_hf_file_metadata(url, retry_on_errors=True)
+        except hub.errors.HfHubHTTPError as error:
+            if (status := error.response.status_code) in (401, 403, 404):
+                remedy = "Check the name, and that you may read it"
+                raise NotOnHubError(self.download_error(f"HTTP {status}", remedy)) from None
+            metadata = hub.get_hf_file_metadata(url, retry_on_errors=True)  # it may only be busy
+        if (metadata.size or 0) > 10**6:
+            size = f"{(metadata.size or 0) / 1e6:,.0f} MB"
+            note(f"Downloading {self.filename} ({size}) from {self.repository}. This happens once.")
         path = hub.hf_hub_download(*name, revision=self.revision, repo_type=self.kind)
         return Path(path), metadata.etag
 

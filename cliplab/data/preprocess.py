@@ -19,6 +19,16 @@ STD = (0.26862954, 0.26130258, 0.27577711)
 PANORAMA = 20  # times as long as it is wide
 
 
+@dataclass(frozen=True)
+class Resizing:
+    """How a picture becomes a square. The defaults are OpenAI's."""
+
+    short_side: int | None = None  # before the crop; None means the square's own side
+    squash: bool = False  # whether the long side is scaled to the same length
+    resample: int = int(Image.Resampling.BICUBIC)
+    round_down: bool = False  # half a pixel of margin; transformers does, and torchvision does not
+
+
 @dataclass
 class Preprocess:
     """An image -> [3, size, size]: scaled, cropped to its centre and normalised."""
@@ -26,6 +36,7 @@ class Preprocess:
     size: int
     mean: Sequence[float] = MEAN
     std: Sequence[float] = STD
+    resizing: Resizing = Resizing()
 
     def __call__(self, image: ImageSource) -> Tensor:
         if "transforms" not in vars(self):
@@ -41,9 +52,12 @@ class Preprocess:
         """The same steps as torchvision's transforms, in the order of OpenAI's package."""
         from torchvision import transforms  # slow to import
 
-        return [
+        to_square = [
             transforms.Resize(self.size, transforms.InterpolationMode.BICUBIC),
             transforms.CenterCrop(self.size),
+        ]
+        return [
+            *(to_square if self.resizing == Resizing() else [self.square]),
             read_image,  # to RGB
             transforms.ToTensor(),
             transforms.Normalize(self.mean, self.std),
@@ -58,19 +72,22 @@ class Preprocess:
     def pixels(self, image: ImageSource, reduced: bool = False) -> Tensor:
         """Bytes from 0 to 255. With `reduced`, a large JPEG is decoded at a smaller size."""
         at_least = round(1.5 * self.size) if reduced else None
-        square = read_resized(image, lambda picture: centre_square(picture, self.size), at_least)
+        square = read_resized(image, self.square, at_least)
         return torch.from_numpy(np.array(square)).permute(2, 0, 1).contiguous()
 
-
-def centre_square(image: Image.Image, size: int) -> Image.Image:
-    """The middle of the picture, after scaling its short side to `size`."""
-    short = min(image.size)
-    width, height = size * image.width // short, size * image.height // short
-    left, top = round((width - size) / 2), round((height - size) / 2)
-    if max(width, height) <= PANORAMA * size:
-        scaled = image.resize((width, height), Image.Resampling.BICUBIC)
-        return scaled.crop((left, top, left + size, top + size))
-    # Scaling all of a long, thin picture could fill the memory, and only its middle is kept.
-    x, y = image.width / width, image.height / height
-    box = (left * x, top * y, (left + size) * x, (top + size) * y)
-    return image.resize((size, size), Image.Resampling.BICUBIC, box)
+    def square(self, image: Image.Image) -> Image.Image:
+        """The middle of the picture, after scaling it."""
+        size, how = self.size, self.resizing
+        side, short = how.short_side or size, min(image.size)
+        width, height = (side if how.squash else side * length // short for length in image.size)
+        left, top = (
+            (length - size) // 2 if how.round_down else round((length - size) / 2)
+            for length in (width, height)
+        )
+        if max(width, height) <= PANORAMA * size:
+            scaled = image.resize((width, height), how.resample)
+            return scaled.crop((left, top, left + size, top + size))
+        # Scaling all of a long, thin picture could fill the memory, and only its middle is kept.
+        x, y = image.width / width, image.height / height
+        box = (left * x, top * y, (left + size) * x, (top + size) * y)
+        return image.resize((size, size), how.resample, box)

@@ -52,16 +52,22 @@ def with_superclass(labels: Sequence[str], superclasses: Sequence[str]) -> list[
     ]
 
 
-def prompt_set(name: str, classes: Sequence[str]) -> list[list[str]]:
-    """The prompts for "paper", "superclass", one template, or a file with one a line."""
+def prompt_set(
+    name: str, classes: Sequence[str], words: Sequence[str] | None = None
+) -> list[list[str]]:
+    """The prompts for "paper", "superclass", one template, or a file with one a line.
+
+    `words` stand in the prompts in place of the classes' own names.
+    """
+    words = words or classes
     if name.lower() == "paper":
-        return fill(PAPER_TEMPLATES, classes)
+        return fill(PAPER_TEMPLATES, words)
     if name.lower() == "superclass":
         if unknown := [label for label in classes if label not in SUPERCLASS]:
             raise InputError(f"{unknown[0]} has no superclass. Only CIFAR-100's classes have one.")
-        return with_superclass(classes, [SUPERCLASS[label] for label in classes])
+        return with_superclass(words, [SUPERCLASS[label] for label in classes])
     if os.path.isfile(path := user_path(name)):
-        return fill(distinct_labels(read_lines(path)), classes)
+        return fill(distinct_labels(read_lines(path)), words)
     if "{}" not in name:
         raise InputError(f"{name} is not paper, superclass, a file, or a template with {{}}.")
-    return fill([name], classes)
+    return fill([name], words)

@@ -5,19 +5,22 @@ import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
+from dataclasses import dataclass
 from functools import partial
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from cliplab.data.images import ImageSource
+from cliplab.data.preprocess import Preprocess
 from cliplab.embed import onednn, shortcuts
 from cliplab.embed.fast_layers import with_fast_layers
 from cliplab.embed.shortcuts import Tower
 from cliplab.errors import InputError
 from cliplab.loaded_model import LoadedModel, TokenIds
-from cliplab.model import CLIP, VisionTransformer
+from cliplab.model import VisionTransformer
 from cliplab.towers.copies import Network, copy_sharing_weights, with_layers
+from cliplab.towers.transformers_network import TransformersNetwork
 
 # The indexes of some inputs with their features, or the index of one input with its fault.
 Batch = tuple[list[int], Tensor | InputError]
@@ -29,7 +32,21 @@ MIN_TOKENS_FOR_KERNELS = 200  # with fewer, measuring them takes longer than the
 MIN_TOKENS_TO_PACK = 8000  # packing the weights takes as long as it saves on this many
 
 
-def in_evaluation_mode(model: CLIP) -> CLIP:
+@dataclass(frozen=True)
+class ImageReader:
+    """How images are prepared for a tower, and how many it takes at once."""
+
+    preprocess: Preprocess
+    device: torch.device
+    batch_size: int
+    reduced: bool = False  # whether large JPEGs are decoded at a smaller size
+
+    @classmethod
+    def of(cls, model: LoadedModel, reduced: bool = False) -> "ImageReader":
+        return cls(model.preprocess, model.device, images_per_batch(model.network.visual), reduced)
+
+
+def in_evaluation_mode(model: Network) -> Network:
     """The model itself, or a weight-sharing copy if any of its layers is in training mode."""
     is_training = any(layer.training for layer in model.modules())
     return copy_sharing_weights(model) if is_training else model
@@ -46,7 +63,12 @@ def exact_image_tower(model: LoadedModel, count: int) -> Tower:
 
     onednn.is_faster()  # measured now, before the threads would disturb it
     is_valid = isinstance(vit, VisionTransformer) and not shortcuts.has_hooks(network)
-    if count < MIN_IMAGES_FOR_SHORTCUTS or not is_valid:
+    if count < MIN_IMAGES_FOR_SHORTCUTS:
+        return plain
+    if isinstance(network, TransformersNetwork):
+        tokens = count * (model.preprocess.size // network.patch_size) ** 2
+        return with_packed_linears(network, vit, tokens).encode_image
+    if not is_valid:
         return plain
     tokens, sample = count * len(vit.positional_embedding), shortcuts.sample_image(vit)
 
@@ -59,27 +81,38 @@ def exact_image_tower(model: LoadedModel, count: int) -> Tower:
 
 
 def with_best_kernels(network: Network, tokens: int) -> Network:
-    """A copy with oneDNN's matrix products for a job of this size, or else the network itself.
-
-    They are valid for float32 on a CPU, and are used where they are faster than F.linear.
-    """
-    weight = next(network.parameters())
-    is_valid = weight.device.type == "cpu" and weight.dtype == torch.float32
-    if tokens < MIN_TOKENS_FOR_KERNELS or not is_valid or not onednn.is_faster():
+    """A copy with oneDNN's matrix products for a job of this size, or else the network itself."""
+    if not suits_kernels(network, tokens):
         return network
     packed = tokens >= MIN_TOKENS_TO_PACK
     return with_fast_layers(network, partial(onednn.float32_linear, packed=packed), packed)
 
 
+def with_packed_linears(network: Network, tower: nn.Module, tokens: int) -> Network:
+    """The same for a network of any architecture: only the tower's plain linear layers change."""
+    if not suits_kernels(network, tokens) or shortcuts.has_hooks(network):
+        return network
+    make = partial(onednn.onednn_linear, packed=tokens >= MIN_TOKENS_TO_PACK)
+    linears = [x for x in tower.modules() if type(x) is nn.Linear and x.bias is not None]
+    return with_layers(network, {layer: make(layer.weight, layer.bias) for layer in linears})
+
+
+def suits_kernels(network: nn.Module, tokens: int) -> bool:
+    """oneDNN is valid for float32 on a CPU, and is used where it is faster than F.linear."""
+    weight = next(network.parameters())
+    is_valid = weight.device.type == "cpu" and weight.dtype == torch.float32
+    return tokens >= MIN_TOKENS_FOR_KERNELS and is_valid and onednn.is_faster()
+
+
 def image_batches(
-    model: LoadedModel, tower: Tower, images: Sequence[ImageSource], reduced: bool
+    reader: ImageReader, tower: Tower, images: Sequence[ImageSource]
 ) -> Iterator[Batch]:
-    """The images' features. With `reduced`, large JPEGs are decoded at a smaller size.
+    """The images' features.
 
     Each core decodes and encodes batches of its own. No core waits for another,
     which beats splitting every matrix product between them.
     """
-    preprocess, device = model.preprocess, model.device
+    preprocess, device = reader.preprocess, reader.device
     one_at_a_time = nullcontext() if device.type == "cpu" else threading.Lock()
 
     def encode(rows: range) -> list[Batch]:
@@ -87,7 +120,7 @@ def image_batches(
         results: list[Batch] = []
         for row in rows:
             try:
-                pixels[row] = preprocess.pixels(images[row], reduced)
+                pixels[row] = preprocess.pixels(images[row], reader.reduced)
             except InputError as error:
                 results.append(([row], error.with_traceback(None)))
         if pixels:
@@ -103,7 +136,7 @@ def image_batches(
         yield from encode(everything)
         return
     # Equal shares, so that all cores finish together.
-    rounds = math.ceil(len(images) / (cores * images_per_batch(model.network)))
+    rounds = math.ceil(len(images) / (cores * reader.batch_size))
     count = min(len(images), rounds * cores)
     jobs = [
         everything[len(images) * i // count : len(images) * (i + 1) // count] for i in range(count)
@@ -117,11 +150,11 @@ def image_batches(
         torch.set_num_threads(cores)
 
 
-def images_per_batch(model: CLIP) -> int:
-    if model.logit_scale.device.type != "cpu":
+def images_per_batch(tower: nn.Module) -> int:
+    if next(tower.parameters()).device.type != "cpu":
         return GPU_BATCH
-    if isinstance(model.visual, VisionTransformer):
-        return math.ceil(BATCH_TOKENS / len(model.visual.positional_embedding))
+    if isinstance(tower, VisionTransformer):
+        return math.ceil(BATCH_TOKENS / len(tower.positional_embedding))
     return 2
 
 
@@ -134,7 +167,10 @@ def text_batches(model: LoadedModel, texts: Sequence[TokenIds]) -> Iterator[Batc
 
     by_length = sorted(range(len(texts)), key=lambda row: len(texts[row]))
     shortcut = None
-    if len(texts) > 1:  # checking the shortcut takes as long as one text without it
+    if isinstance(network, TransformersNetwork):  # its padding counts, so nothing can be skipped
+        tokens = len(texts) * model.tokenizer.context_length
+        network = with_packed_linears(network, network.transformer, tokens)
+    elif len(texts) > 1:  # checking the shortcut takes as long as one text without it
         method = shortcuts.encode_sharing_prefixes if on_cpu else shortcuts.encode_without_padding
         sample = padded([by_length[0], by_length[-1]])
         speed_up = partial(with_best_kernels, tokens=sum(map(len, texts)))

@@ -16,7 +16,7 @@ from cliplab.data.datasets import Dataset
 from cliplab.data.images import ImageSource
 from cliplab.data.pairs import Pairs
 from cliplab.data.skipping import report_skipped
-from cliplab.embed.batches import Batch, exact_image_tower, image_batches, text_batches
+from cliplab.embed.batches import Batch, ImageReader, exact_image_tower, image_batches, text_batches
 from cliplab.embed.cache import Cache
 from cliplab.embed.fast import check_supported, fast_image_tower
 from cliplab.embed.fingerprint import Undescribable, tower_fingerprint
@@ -46,12 +46,15 @@ class Encoder:
 
     def __init__(self, model: CLIP | LoadedModel, fast: bool = False, cache: bool = True):
         self.loaded = model if isinstance(model, LoadedModel) else LoadedModel.of(model)
-        self.model = self.loaded.network
         if fast:
             check_supported(self.loaded)
         self.fast = fast
         self.cache = Cache(enabled=cache)
         self._engine: tuple[bytes | None, Tower] | None = None
+
+    @property
+    def model(self) -> CLIP:
+        return self.loaded.clip
 
     @property
     def scale(self) -> float:
@@ -102,7 +105,8 @@ class Encoder:
             else:
                 tower = fast_image_tower(self.loaded, len(rows), self.cache, fingerprint)
                 self._engine = (fingerprint, tower) if fingerprint else None
-            return image_batches(self.loaded, tower, [images[i] for i in rows], reduced=self.fast)
+            reader = ImageReader.of(self.loaded, reduced=self.fast)
+            return image_batches(reader, tower, [images[i] for i in rows])
 
         fingerprint = self._fingerprint("image", "fast" if self.fast else "exact")
         contents = content_digests(images, self.cache)

@@ -31,6 +31,7 @@ from cliplab.model import VisionTransformer
 from cliplab.project import ROOT
 from cliplab.towers.copies import copy_sharing_weights, with_layers
 from cliplab.towers.devices import has_native_bfloat16
+from cliplab.towers.transformers_network import TransformersNetwork
 
 SAMPLE_PHOTOS = ("astronaut.jpg", "cat.jpg", "coffee.jpg", "rocket.jpg")
 CALIBRATION_PICTURES, CHECK_PICTURES = 32, 8
@@ -40,7 +41,7 @@ ACTIVATION_FLOOR = -0.28  # neither SiLU, GELU nor QuickGELU goes below this
 
 def check_supported(model: LoadedModel) -> None:
     """Refuse before any work is done."""
-    if model.device.type != "cpu":
+    if model.device.type != "cpu" or isinstance(model.network, TransformersNetwork):
         return
     if not isinstance(model.network.visual, VisionTransformer):
         raise InputError("--fast needs one of the ViT models. Leave it out for this model.")
@@ -52,6 +53,8 @@ def fast_image_tower(model: LoadedModel, count: int, cache: Cache, key: bytes | 
     """The fast tower for the model's device. `key` is the cache's key for its image tower."""
     if model.device.type != "cpu":
         return half_precision(exact_image_tower(model, count))
+    if isinstance(model.network, TransformersNetwork):
+        return bfloat16_tower(model, count)
     if has_hooks(model.network):
         raise InputError(
             "--fast replaces the layers that hooks watch. Remove them, or leave it out."
@@ -69,12 +72,31 @@ def fast_image_tower(model: LoadedModel, count: int, cache: Cache, key: bytes | 
     return tower
 
 
-def half_precision(tower: Tower) -> Tower:
+def half_precision(tower: Tower, dtype: torch.dtype = torch.float16) -> Tower:
     def run(images: Tensor) -> Tensor:
-        with torch.autocast(images.device.type, dtype=torch.float16):
+        with torch.autocast(images.device.type, dtype):
             return tower(images)
 
     return run
+
+
+def bfloat16_tower(model: LoadedModel, count: int) -> Tower:
+    """For a model that transformers runs. The 8-bit layers fit only model.py's blocks."""
+    if not has_native_bfloat16(model.device):
+        note_once("This processor has no bfloat16, so --fast only decodes faster for this model.")
+        return exact_image_tower(model, count)
+    network = model.network
+    linears = [x for x in network.visual.modules() if type(x) is nn.Linear and x.bias is not None]
+    quick = with_layers(network, {layer: bfloat16_linear(layer) for layer in linears})
+    tower = half_precision(quick.encode_image, torch.bfloat16)
+    with torch.no_grad():
+        check(tower, model, network.encode_image(sample_pictures(model.preprocess, 1, seed=1)))
+    return tower
+
+
+def bfloat16_linear(layer: nn.Linear) -> nn.Module:
+    linear = onednn_linear(layer.weight.bfloat16(), layer.bias.bfloat16(), packed=True)
+    return FunctionLayer(lambda x: linear(x.bfloat16()))
 
 
 @functools.cache
@@ -93,7 +115,7 @@ def lowest_input_of(name: str) -> float | None:
 @torch.no_grad()
 def calibrate(model: LoadedModel) -> Weights:
     """The statistics of each linear layer's input, and float32 features to check the result by."""
-    plain = copy_sharing_weights(model.network.visual)
+    plain = copy_sharing_weights(model.clip.visual)
     statistics: Weights = {}
 
     def make(weight: Tensor, bias: Tensor, name: str) -> nn.Module:
@@ -124,7 +146,7 @@ def int8_tower(model: LoadedModel, calibration: Weights) -> Tower:
             return float32_linear(weight, bias, packed=True)
         return Int8Linear(weight, bias, calibration[name], lowest_input_of(name))
 
-    vit = copy_sharing_weights(model.network.visual)
+    vit = copy_sharing_weights(model.clip.visual)
     vit = with_pruned_last_block(vit) if calibration["can_prune"] else vit
     quick = with_fast_layers(vit, make, copy_weights=True, bfloat16=bfloat16)
     network = copy_sharing_weights(model.network)

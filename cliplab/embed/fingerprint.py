@@ -13,6 +13,7 @@ import sys
 from collections import OrderedDict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -27,7 +28,10 @@ from cliplab.loaded_model import LoadedModel
 from cliplab.project import PACKAGE
 
 # A name and a version describe their functions, except those that read files or draw at random.
-LIBRARIES = {"torch", "numpy", "math", "collections", "itertools", "functools", "builtins"}
+LIBRARIES = {
+    *("torch", "numpy", "transformers"),
+    *("math", "collections", "itertools", "functools", "builtins"),
+}
 IMPURE_BUILTINS = {"open", "input", "eval", "exec", "globals", "__import__"}
 IMPURE_FUNCTIONS = ("load", "from_file", "fromfile", "genfromtxt", "rand", "normal_", "uniform_")
 OTHER_TOWERS_LAYERS = {"image": ("transformer", "token_embedding", "ln_final"), "text": ("visual",)}
@@ -101,12 +105,16 @@ def describe(value: object, seen: set[object]) -> Iterator[str | memoryview]:
             yield from describe(sorted(value, key=ascii), seen)
         case slice():
             yield from describe((value.start, value.stop, value.step), seen)
+        case partial() if kind is partial:
+            yield from describe((value.func, value.args, value.keywords), seen)
         case property():
             yield from describe(value.fget, seen)
         case staticmethod() | classmethod():
             yield from describe(value.__func__, seen)
         case ModuleType() if is_library(value.__name__):
             yield value.__name__
+        case _ if kind.__module__.startswith("transformers.") and hasattr(value, "to_json_string"):
+            yield value.to_json_string()  # a model's config
         case CodeType():
             names = (value.co_names, value.co_varnames, value.co_argcount, value.co_flags)
             yield from describe(

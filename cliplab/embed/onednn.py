@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 MIN_GAIN = 1.1  # below this, a measured gain may be noise
+CAN_REDISPATCH = hasattr(torch.overrides, "redispatch_function")  # not in Colab's PyTorch 2.11
 
 
 class FunctionLayer(nn.Module):
@@ -56,7 +57,7 @@ class RouteLinear(TorchFunctionMode):
     ) -> Any:
         if func is F.linear and len(args) == 3 and suits_onednn(*args):
             return torch.ops.mkldnn._linear_pointwise(*args, "none", [], "")
-        if func is F.multi_head_attention_forward:
+        if func is F.multi_head_attention_forward and CAN_REDISPATCH:
             with self:  # stay active for the linear layers inside it
                 return torch.overrides.redispatch_function(func, types, args, kwargs or {})
         return func(*args, **(kwargs or {}))

@@ -7,6 +7,7 @@ Zero-shot CLIP judges each image alone. A whole data set tells more:
 2. Images that look alike are usually of one class, so neighbours can vote.
 3. The surest images of a class show what it looks like, better than its name does.
 
+A second image model, such as DINOv2, may tell better than CLIP which images look alike.
 The constants were chosen on CIFAR-100's training images.
 """
 
@@ -24,31 +25,43 @@ NEIGHBOURS = 15
 MAX_CANDIDATES = 20_000  # for neighbours; beyond that, time would grow with the square
 # How much each kind of evidence counts, beside the zero-shot logits.
 FIRST_VOTE_WEIGHT, SECOND_VOTE_WEIGHT, DISCRIMINANT_WEIGHT = 1.3, 0.35, 0.22
+LOOKS_WEIGHT = 2  # the length of a second model's features, beside CLIP's of length 1
+ROUNDS_WITH_LOOKS = 3  # better neighbours make it pay to learn from the adapted answers again
 
 
-def adapt(zero_shot: Predictions) -> Predictions:
-    """The same images, classified again. Their labels are not looked at."""
-    logits = adapted_logits(zero_shot.features, zero_shot.logits)
+def adapt(zero_shot: Predictions, looks: Tensor | None = None) -> Predictions:
+    """The same images, classified again. Their labels are not looked at.
+
+    `looks` are a second model's features of these images, [images, width].
+    """
+    logits = adapted_logits(zero_shot.features, zero_shot.logits, looks)
     return dataclasses.replace(zero_shot, logits=logits, predicted=logits.argmax(dim=1))
 
 
-def adapted_logits(features: Tensor, logits: Tensor) -> Tensor:
+def adapted_logits(features: Tensor, logits: Tensor, looks: Tensor | None = None) -> Tensor:
     """Better logits [images, classes], from unit features and their zero-shot logits."""
     per_class = len(features) / logits.shape[1]
     if per_class < MIN_IMAGES_PER_CLASS:
         note(f"Adapting needs {MIN_IMAGES_PER_CLASS} images per class or more, so nothing changes.")
         return logits
+    if looks is not None:
+        features = torch.cat([features, LOOKS_WEIGHT * F.normalize(looks)], dim=1)
     reliability = 1.1 * per_class / (per_class + 10)
     centred = features - features.mean(dim=0)
     neighbours = nearest(centred @ whitening(centred, 1.5), min(NEIGHBOURS, int(per_class / 2)))
     balancing = choose_balancing(logits, neighbours)
 
-    votes = reliability * (neighbours_mean(balance(logits, balancing), neighbours) + 0.01).log()
-    voted = balance(logits + FIRST_VOTE_WEIGHT * votes, balancing)
-    discriminant = reliability * discriminant_scores(centred, voted)
-    return balance(
-        logits + SECOND_VOTE_WEIGHT * votes + DISCRIMINANT_WEIGHT * discriminant, balancing
-    )
+    def votes_of(voters: Tensor) -> Tensor:
+        return reliability * (neighbours_mean(voters, neighbours) + 0.01).log()
+
+    votes = votes_of(balance(logits, balancing))
+    adapted = balance(logits + FIRST_VOTE_WEIGHT * votes, balancing)
+    for _ in range(1 if looks is None else ROUNDS_WITH_LOOKS):
+        discriminant = reliability * discriminant_scores(centred, adapted)
+        evidence = SECOND_VOTE_WEIGHT * votes + DISCRIMINANT_WEIGHT * discriminant
+        adapted = balance(logits + evidence, balancing)
+        votes = votes_of(adapted)
+    return adapted
 
 
 def whitening(centred: Tensor, shrinkage: float) -> Tensor:

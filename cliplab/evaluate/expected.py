@@ -19,12 +19,13 @@ PUBLISHED = {
     ("ViT-B/16", "cifar100"): (67.0, 68.7),
     ("ViT-L/14", "cifar10"): (95.6, 96.2),
     ("ViT-L/14", "cifar100"): (75.8, 77.9),
+    ("google/siglip-base-patch16-224", "cifar100"): (72.2, 72.2),  # from open_clip alone
 }
 
 
 def expected_top1(model: str, dataset: str, prompts: str) -> tuple[float, float] | None:
     """The lowest and the highest known figure, or None if none is known."""
-    name = model_name(model) or ""
+    name = model_name(model) or model
     if (figure := MEASURED.get((name, dataset, prompts))) is not None:
         return figure, figure
     return PUBLISHED.get((name, dataset)) if prompts == "paper" else None

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from cliplab.data.datasets import Dataset
@@ -14,6 +15,17 @@ class Confusion:
     true: str
     predicted: str
     count: int
+
+
+@dataclass(frozen=True)
+class Cost:
+    """How fast and how large a classifier is. The speed includes decoding the images."""
+
+    images_per_second: float
+    parameters: int
+
+    def __str__(self) -> str:
+        return f"{self.images_per_second:,.0f} images/s, {self.parameters / 1e6:.1f}M parameters"
 
 
 @dataclass(frozen=True)
@@ -46,6 +58,11 @@ class Predictions:
     def top5(self) -> float:
         best = self.logits.topk(min(5, self.logits.shape[1]), dim=1).indices  # [images, 5]
         return 100 * int((best == self.labels[:, None]).sum()) / len(self.dataset)
+
+    @property
+    def loss(self) -> float:
+        """The mean cross-entropy with the true classes."""
+        return F.cross_entropy(self.logits, self.labels).item()
 
     @property
     def error(self) -> float:

@@ -14,7 +14,7 @@ from cliplab.data.images import ImageSource
 from cliplab.data.tables import write_table
 from cliplab.evaluate import charts
 from cliplab.evaluate.confidence import calibration_error
-from cliplab.evaluate.predictions import Predictions
+from cliplab.evaluate.predictions import Cost, Predictions
 from cliplab.evaluate.sheet import thumbnail
 from cliplab.files import atomic
 
@@ -26,6 +26,7 @@ def write_report(
     title: str,
     runs: Mapping[str, Predictions],
     figures: Mapping[str, Figure] | None = None,
+    costs: Mapping[str, Cost] | None = None,
 ) -> Path:
     """report.html and predictions.csv. The runs are named classifiers on the same images."""
     first = next(iter(runs.values()))
@@ -44,6 +45,7 @@ def write_report(
         title=title,
         dataset=dataset,
         runs=runs,
+        costs=costs,
         figures={"Reliability": charts.reliability_diagram(runs), **(figures or {})},
         confusion_matrix=charts.confusion_matrix,
         calibration_error=calibration_error,

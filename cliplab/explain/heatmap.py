@@ -1,5 +1,6 @@
 """Heatmaps: a number for each patch of an image, found by watching the image tower run."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -8,6 +9,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from cliplab import labs
+from cliplab.data.preprocess import Resizing
 from cliplab.defaults import HEATMAP_METHODS, HEATMAP_METHODS_WITH_TEXT
 from cliplab.errors import InputError
 from cliplab.loaded_model import LoadedModel
@@ -44,7 +46,7 @@ class Watcher:
         last = blocks_of(vit)[-1]
         self.attention = RecordedAttention(last.attn)
         self.vit = with_layers(vit, {last.attn: self.attention})
-        self.preprocess = LoadedModel.of(model).preprocess
+        self.preprocess = replace(LoadedModel.of(model).preprocess, resizing=Resizing())  # no crop
         self.tokens = torch.empty(0)  # [seq, batch, width]
         blocks_of(self.vit)[-1].register_forward_hook(self.keep_tokens)
 

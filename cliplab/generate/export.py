@@ -1,4 +1,4 @@
-"""Our weights under the names that the transformers library gives them."""
+"""Writing a text tower as a folder that the transformers library opens."""
 
 import gzip
 import json
@@ -8,49 +8,11 @@ from safetensors.torch import save_file
 
 from cliplab import tokenizer
 from cliplab.clip_loader import architecture
-from cliplab.data.checkpoints import Weights
 from cliplab.files import atomic, check_new_folder
 from cliplab.model import CLIP
+from cliplab.towers.transformers_layout import for_transformers
 
-RENAMED = (  # in this order
-    ("visual.transformer.resblocks", "vision_model.encoder.layers"),
-    ("transformer.resblocks", "text_model.encoder.layers"),
-    ("visual.conv1", "vision_model.embeddings.patch_embedding"),
-    ("visual.class_embedding", "vision_model.embeddings.class_embedding"),
-    ("visual.positional_embedding", "vision_model.embeddings.position_embedding.weight"),
-    ("positional_embedding", "text_model.embeddings.position_embedding.weight"),
-    ("token_embedding", "text_model.embeddings.token_embedding"),
-    ("visual.ln_pre", "vision_model.pre_layrnorm"),
-    ("visual.ln_post", "vision_model.post_layernorm"),
-    ("visual.proj", "visual_projection.weight"),
-    ("text_projection", "text_projection.weight"),
-    ("ln_final", "text_model.final_layer_norm"),
-    ("ln_", "layer_norm"),
-    ("attn.", "self_attn."),
-    ("c_fc", "fc1"),
-    ("c_proj", "fc2"),
-)
 START, END = "<|startoftext|>", "<|endoftext|>"
-
-
-def transformers_names(key: str) -> list[str]:
-    """A key's name in transformers, or three names where it splits queries, keys and values."""
-    for ours, theirs in RENAMED:
-        key = key.replace(ours, theirs)
-    return list(dict.fromkeys(key.replace("in_proj_", f"{letter}_proj.") for letter in "qkv"))
-
-
-def for_transformers(weights: Weights) -> Weights:
-    renamed: Weights = {}
-    for key, value in weights.items():
-        names = transformers_names(key)
-        parts = value.chunk(3) if len(names) == 3 else [value.T if is_projection(key) else value]
-        renamed |= {name: part.cpu().contiguous() for name, part in zip(names, parts, strict=True)}
-    return renamed
-
-
-def is_projection(key: str) -> bool:
-    return key in ("text_projection", "visual.proj")
 
 
 def export_text_tower(model: CLIP, folder: Path) -> None:

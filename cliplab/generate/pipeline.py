@@ -9,9 +9,9 @@ from torch import Tensor
 from cliplab.console import note
 from cliplab.errors import InputError
 from cliplab.files import user_path
-from cliplab.generate.export import transformers_names
 from cliplab.model import CLIP
 from cliplab.towers.build import SkipInitialisation, build_clip
+from cliplab.towers.transformers_layout import transformers_names
 from cliplab.towers.variants import Settings
 
 # A repository holds the same weights several times over. These are one copy, with no pickles.

@@ -8,7 +8,7 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from cliplab.data.checkpoints import Weights
-from cliplab.data.preprocess import MEAN, STD
+from cliplab.data.preprocess import MEAN, STD, Resizing
 from cliplab.errors import InputError
 from cliplab.model import CLIP
 from cliplab.towers.registers import RegisterViT
@@ -36,7 +36,7 @@ def build_clip(weights: Weights, settings: Settings, source: object = "the model
     has_usual_heads = settings.vision_heads in (None, usual_heads(sizes["vision_width"]))
     is_usual = (settings.activation, *settings.mean, *settings.std) == ("quick_gelu", *MEAN, *STD)
     with SkipInitialisation():
-        if is_plain_vit and has_usual_heads and is_usual:
+        if is_plain_vit and has_usual_heads and is_usual and settings.resizing == Resizing():
             model = CLIP(**sizes)
         else:
             model = VariantCLIP(sizes, build_image_tower(weights, settings), settings)
@@ -54,9 +54,7 @@ def infer_sizes(weights: Weights, source: object = "the model") -> dict[str, int
         vision_width, patch_size, grid = (1, 1, 1) if is_resnet(weights) else vit_sizes(weights)
     except (KeyError, ValueError, TypeError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else "a shape is wrong"
-        raise InputError(
-            f"{source} is not a CLIP checkpoint in OpenAI's layout: {cause}."
-        ) from None
+        raise InputError(f"{source} is not a CLIP checkpoint: {cause}.") from None
     return {
         "embed_dim": embed_dim,
         "image_resolution": grid * patch_size,

@@ -1,8 +1,12 @@
 """Choosing the device that a model runs on."""
 
+import sys
+
 import torch
 
 from cliplab.errors import InputError
+
+INSTALL_CUDA = "uv pip install -e . --reinstall --torch-backend=auto"
 
 
 def check_device(name: str | int | torch.device) -> torch.device:
@@ -10,15 +14,26 @@ def check_device(name: str | int | torch.device) -> torch.device:
     text = f"cuda:{name}" if isinstance(name, int) else str(name).lower()
     if text in ("cpu", "cpu:0"):
         return torch.device("cpu")
+    working = working_devices()
+    if text not in working:
+        message = f"The device {name} is not available. These work: {', '.join(working)}."
+        if text.startswith("cuda") and torch.version.cuda is None and sys.platform != "darwin":
+            message += (
+                f" This PyTorch is built for CPUs only. For an NVIDIA GPU, run `{INSTALL_CUDA}`, "
+                "and from then on write `uv run --no-sync` in place of `uv run`."
+            )
+        raise InputError(message)
+    torch.backends.cudnn.allow_tf32 = False  # or CUDA's convolutions keep only 10 bits
+    return torch.device(text)
+
+
+def working_devices() -> list[str]:
     working = ["cpu"]
     if torch.cuda.is_available():
         working += ["cuda", *(f"cuda:{i}" for i in range(torch.cuda.device_count()))]
     if torch.backends.mps.is_available():
         working += ["mps", "mps:0"]
-    if text not in working:
-        raise InputError(f"The device {name} is not available. These work: {', '.join(working)}.")
-    torch.backends.cudnn.allow_tf32 = False  # or CUDA's convolutions keep only 10 bits
-    return torch.device(text)
+    return working
 
 
 def has_native_bfloat16(device: torch.device) -> bool:

@@ -1,15 +1,14 @@
 """open_clip's config file -> Settings. Every setting in it is honoured or refused."""
 
-import json
 from pathlib import Path
 from typing import Any
 
-from cliplab.data.preprocess import MEAN, STD
-from cliplab.errors import InputError
-from cliplab.files import read_text
-from cliplab.towers.variants import Settings
+from PIL import Image
 
-FILE_NAME = "open_clip_config.json"
+from cliplab.data.preprocess import MEAN, STD, Resizing
+from cliplab.data.repositories import read_json
+from cliplab.errors import InputError
+from cliplab.towers.variants import Settings
 
 # The sizes that a config states, by their names among the arguments of CLIP.
 SIZES = {
@@ -41,15 +40,15 @@ REQUIRED: dict[str, list[object]] = {
     "text_arch": ["clip"],
     "attention_mode": ["causal"],
     "mode": ["RGB"],
-    "interpolation": ["bicubic"],
-    "resize_mode": ["shortest"],
+    "interpolation": ["bicubic", "bilinear"],
+    "resize_mode": ["shortest", "squash"],
 }
 
 
 def read_config(path: Path, sizes: dict[str, int], resolution: int) -> Settings:
     """The settings for weights of these sizes. `resolution` is that of the image tower."""
     try:
-        config = json.loads(read_text(path))
+        config = read_json(path)
         model = config["model_cfg"]
         sections = {"model_cfg": model, "preprocess_cfg": config.get("preprocess_cfg") or {}}
         sections |= {name: model.get(name) or {} for name in ("vision_cfg", "text_cfg")}
@@ -100,7 +99,9 @@ def settings_from(sections: dict[str, dict[str, Any]], sizes: dict[str, int]) ->
     if min(std) <= 0:
         raise ValueError("its std is not above 0")
     activation = "quick_gelu" if sections["model_cfg"].get("quick_gelu") else "gelu"
-    return Settings(activation, vision_heads, text_heads, mean, std)
+    resample = int(Image.Resampling[pixels.get("interpolation", "bicubic").upper()])
+    resizing = Resizing(squash=pixels.get("resize_mode") == "squash", resample=resample)
+    return Settings(activation, vision_heads, text_heads, mean, std, resizing)
 
 
 def per_channel(value: Any) -> tuple[float, ...]:

@@ -1,11 +1,12 @@
 """Subclasses of model.py's networks, for checkpoints that differ a little from OpenAI's."""
 
 from collections import OrderedDict
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 from torch import Tensor, nn
 
-from cliplab.data.preprocess import MEAN, STD
+from cliplab.data.preprocess import MEAN, STD, Resizing
 from cliplab.model import (
     CLIP,
     QuickGELU,
@@ -27,6 +28,12 @@ class Settings:
     text_heads: int | None = None
     mean: tuple[float, ...] = MEAN
     std: tuple[float, ...] = STD
+    resizing: Resizing = Resizing()  # noqa: RUF009 (it is frozen)
+
+    @classmethod
+    def from_dict(cls, saved: dict[str, Any]) -> "Settings":
+        """The inverse of dataclasses.asdict."""
+        return replace(cls(**saved), resizing=Resizing(**saved.get("resizing", {})))
 
 
 class VariantBlock(ResidualAttentionBlock):
@@ -101,6 +108,8 @@ class ViTDesign:
     activation: str = "quick_gelu"
     dropout: float = 0
     stem: bool = False
+    has_ln_pre: bool = True  # CLIP added this layer norm to the original ViT
+    norm_eps: float = 1e-5
 
 
 class VariantViT(VisionTransformer):
@@ -114,6 +123,11 @@ class VariantViT(VisionTransformer):
         )
         if design.stem:
             self.conv1 = ConvStem(width, design.patch_size)
+        if not design.has_ln_pre:
+            self.ln_pre = nn.Identity()  # type: ignore[assignment]
+        for layer in self.modules():
+            if isinstance(layer, nn.LayerNorm):
+                layer.eps = design.norm_eps
 
 
 class VariantCLIP(CLIP):
@@ -132,20 +146,20 @@ class VariantCLIP(CLIP):
             causal_mask(self.context_length),
             settings.activation,
         )
-        # The weights suit only this normalisation, so it travels with them.
+        # The weights suit only this preprocessing, so it travels with them.
         self.pixel_mean, self.pixel_std = tuple(settings.mean), tuple(settings.std)
+        self.resizing = asdict(settings.resizing)  # the cache can describe only plain values
 
 
 def settings_of(model: CLIP) -> Settings:
     """The Settings that give this model again from its weights."""
     is_gelu = any(isinstance(layer, nn.GELU) for layer in model.modules())
-    is_variant = isinstance(model, VariantCLIP)
-    return Settings(
-        "gelu" if is_gelu else "quick_gelu",
-        unusual_heads(model.visual),
-        unusual_heads(model.transformer),
-        *((model.pixel_mean, model.pixel_std) if is_variant else (MEAN, STD)),
-    )
+    activation = "gelu" if is_gelu else "quick_gelu"
+    heads = unusual_heads(model.visual), unusual_heads(model.transformer)
+    if not isinstance(model, VariantCLIP):
+        return Settings(activation, *heads)
+    resizing = Resizing(**model.resizing)
+    return Settings(activation, *heads, model.pixel_mean, model.pixel_std, resizing)
 
 
 def unusual_heads(tower: nn.Module) -> int | None:

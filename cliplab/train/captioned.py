@@ -70,7 +70,7 @@ def prepare(
     tokens = loaded.tokenizer.token_ids(captions, truncate=True)
     number_of = [numbers.setdefault(ids, len(numbers)) for ids in tokens]
 
-    sources, pixels = decode_once(images, loaded.preprocess.size)
+    sources, pixels = decode_once(images, loaded.preprocess)
     first: dict[int, int] = {}
     texts_of: dict[int, list[int]] = {}
     for row, (source, image) in enumerate(zip(sources, pixels.numpy(), strict=True)):

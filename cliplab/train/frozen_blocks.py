@@ -64,7 +64,7 @@ class TrainingTowers:
         self.lengths = torch.tensor([len(text) for text in texts])
         # The copies are in evaluation mode, so a ResNet's batch norms stay as they are.
         self.loaded = LoadedModel.of(copy_sharing_weights(model))
-        self.clip, self.device = self.loaded.network, self.loaded.device
+        self.clip, self.device = self.loaded.clip, self.loaded.device
         self.visual = image_tower_for_training(model.visual, self.loaded.preprocess.size)
         first, longest = torch.tensor([0]), self.lengths.argmax()[None]
         sample = self.ids(longest)

@@ -27,13 +27,13 @@ def concatenate_on_disk(parts: Iterable[Tensor]) -> Tensor:
         return torch.from_numpy(np.memmap(file, array.dtype, "r+")).view(-1, *array.shape[1:])
 
 
-def decode_once(images: Sequence[ImageSource], size: int) -> tuple[list[int], Tensor]:
+def decode_once(images: Sequence[ImageSource], preprocess: Preprocess) -> tuple[list[int], Tensor]:
     """Which of the images can be read, and their bytes as [images, 3, size, size]."""
     rows, faults = [], []
 
     def decode(image: ImageSource) -> Tensor | InputError:
         try:
-            return Preprocess(size).pixels(image)
+            return preprocess.pixels(image)
         except InputError as error:
             return error
 

@@ -41,14 +41,15 @@ PRESETS = {
         augment=False,
     ),
 }
-TRANSFER = Recipe(epochs=1, batch_size=32, lr=1.5e-5)
+FROM_CLIP = Recipe(epochs=1, batch_size=32, lr=1.5e-5)
+FROM_IMAGENET = Recipe(epochs=1, batch_size=32, lr=1e-4)
 
 
 class Supervised:
     """The objective for the training loop: the cross-entropy with each image's class."""
 
     def __init__(self, classifier: Classifier, train: Dataset, augment: bool = True, seed: int = 0):
-        rows, self.pixels = decode_once(train.images, classifier.design.image_size)
+        rows, self.pixels = decode_once(train.images, classifier.preprocess)
         train = train.select(rows)
         labels = train.labels
         self.train_rows, self.validation_rows = hold_out(
@@ -59,7 +60,8 @@ class Supervised:
         self.labels = torch.tensor(labels)
         self.classifier, self.augment = classifier, augment
         self.model, self.metadata = classifier.vit, classifier.metadata
-        self.new_parameters: Sequence[Tensor] = ()
+        # An output layer of zeros is new on a pretrained ViT, and has the most to learn.
+        self.new_parameters: Sequence[Tensor] = () if self.model.proj.any() else [self.model.proj]
         self.network = image_tower_for_training(classifier.vit, classifier.design.image_size)
         digest = xxhash.xxh3_64(self.pixels.numpy().data)
         digest.update(repr((labels, train.classes)).encode())

@@ -43,7 +43,9 @@ def zero_shot() -> Namespace:
         action="append",
         help="paper (default), superclass, a template, or a file of them; repeat to compare",
     )
+    add("--class_names", type=flags.path, help="a file of words for classes, as rows of class,name")
     add("--adapt", action="store_true", help="also learn from the images, without their labels")
+    add("--adapt_with", help="an image model that helps --adapt, such as facebook/dinov2-small")
     add("--calibrate", action="store_true", help="also fit a temperature on training images")
     add("--num_train", type=flags.positive, default=2000, help="for --calibrate (default: 2000)")
     add("--out", type=flags.path, help="a new folder for report.html and predictions.csv")

@@ -95,7 +95,7 @@ def train_vit() -> Namespace:
     flags.add_dataset_flag(parser, "cifar10")
     start = parser.add_mutually_exclusive_group().add_argument
     start("--preset", choices=["default", "classic"], help="which new ViT to train")
-    start("--init", help="start from this CLIP's image tower, such as ViT-B/32")
+    start("--init", help="a CLIP or an ImageNet ViT: ViT-B/32, google/vit-base-patch16-224")
     start("--checkpoint", type=flags.path, action="append", help="only test; repeat to compare")
     add_training_flags(parser)
     flags.add_sample_flags(parser)
