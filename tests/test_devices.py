@@ -1,0 +1,134 @@
+"""Every command that takes --device, on a stand-in for a GPU."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from conftest import noise, python, write_tables
+from tiny_models import save_pipeline
+
+from cliplab.commands.cli import COMMANDS
+from cliplab.errors import InputError
+from cliplab.towers.devices import check_device
+
+TRAIN = "train --pairs=pairs.csv --dataset=classes --epochs=1"
+LINES = [
+    "classify --image_path=classes",
+    "classify --image_path=classes --fast",
+    "search classes red",
+    "eval --dataset=classes --calibrate --adapt",
+    "probe --dataset=classes --out=probe",
+    "classify --image_path=0.png --probe=probe",
+    "retrieve --pairs=pairs.csv",
+    f"{TRAIN} --last_blocks=1 --geometric --out=tuned",
+    f"{TRAIN} --last_blocks=1 --geometric --out=tuned --resume",
+    f"{TRAIN} --long_text --micro_batch=4 --out=whole",
+    f"{TRAIN} --last_blocks=1 --gated --out=gated",
+    "train --from_scratch --dataset=classes --epochs=1 --out=scratch --model=ViT-B/32",
+    "train-vit --dataset=classes --epochs=1 --out=vit",
+    "train-vit --dataset=classes --epochs=1 --init=tiny.safetensors --out=transfer",
+    "compare --pairs=pairs.csv --dataset=classes --centre_on=pairs.csv",
+    "explain heatmap --image_path=0.png --text=red --method=gradient --method=cosine",
+    "explain gap --pairs=pairs.csv",
+    "explain map --pairs=pairs.csv --method=pca",
+    "explain feature --layers=0 --features=0 --steps=1",
+    "explain words --image_path=0.png --steps=1",
+    "explain gates --image_path=0.png --model=gated",
+    "caption train --pairs=pairs.csv --epochs=1 --out=captioner",
+    "caption predict --image_path=0.png --checkpoint=captioner",
+    "caption eval --pairs=pairs.csv --checkpoint=captioner --num_samples=2",
+    "vqa train --questions=questions.csv --epochs=1 --out=answerer",
+    "vqa eval --questions=questions.csv --checkpoint=answerer",
+    "vqa predict --image_path=0.png --question=what --checkpoint=answerer",
+    "generate red --steps=1",
+    "generate red --pipeline=diffusion/pipeline --steps=2",
+    "eval --dataset=classes --model=siglip --adapt_with=siglip",
+]
+ON_THE_DEVICE = """
+import contextlib, io, json, sys, traceback
+import torch, stand_in_device
+stand_in_device.install()
+from cliplab.towers import devices
+devices.working_devices = lambda: ["cpu", "standin"]
+from cliplab.commands import cli
+
+def command(line):
+    model = ["--model=tiny.safetensors"] * ("--model" not in line and "train-vit" not in line)
+    sys.argv = ["cliplab", *line.split(), *model, "--device=standin", "--json"]
+    cli.main()
+
+results = {}
+for line in json.loads(sys.argv[1]):
+    before, out, error = stand_in_device.DeviceTensor.operations, io.StringIO(), ""
+    try:
+        with contextlib.redirect_stdout(out):
+            exec(line) if line.startswith("torch.") else command(line)
+    except BaseException:
+        error = traceback.format_exc()
+    operations = stand_in_device.DeviceTensor.operations - before
+    results[line] = {"error": error, "operations": operations, "out": out.getvalue()}
+print(json.dumps(results))
+"""
+MISTAKES = {
+    "torch.ones(2, device='standin') + torch.ones(2)": "mixes the device with the CPU",
+    "torch.ones(2)[torch.arange(2, device='standin')]": "mixes the device with the CPU",
+    "torch.ones(2).double().to('standin')": "no float64",
+    "torch.ones(2, device='standin').numpy()": "numpy",
+}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory, tiny_file, tiny_siglip):
+    folder = write_tables(tmp_path_factory.mktemp("device"))
+    shutil.copy(tiny_file, folder)
+    shutil.copytree(tiny_siglip, folder / "siglip")
+    save_pipeline(folder / "diffusion", strict=False)
+    for i in range(20):
+        (folder / "classes" / "ab"[i % 2]).mkdir(parents=True, exist_ok=True)
+        noise(100 + i).save(folder / "classes" / "ab"[i % 2] / f"{i}.png")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def results(folder):
+    paths = {"PYTHONPATH": str(Path(__file__).parent), "CLIPLAB_CACHE": str(folder / "cache")}
+    ran = python("-c", ON_THE_DEVICE, json.dumps([*MISTAKES, *LINES]), cwd=folder, **paths)
+    assert ran.status == 0, ran.err
+    return json.loads(ran.out)
+
+
+@pytest.mark.parametrize("code", MISTAKES)
+def test_the_stand_in_refuses_what_a_gpu_would(results, code):
+    assert MISTAKES[code] in results[code]["error"]
+
+
+@pytest.mark.parametrize("line", LINES)
+def test_a_command_computes_on_the_device(results, line):
+    assert not results[line]["error"], results[line]["error"]
+    assert results[line]["operations"] > 200
+
+
+def test_the_device_gives_the_cpus_cosines(results, folder, run, monkeypatch):
+    monkeypatch.chdir(folder)
+    on_cpu = run(*LINES[0].split(), "--model=tiny.safetensors", "--json").out
+    found, expected = (
+        [p["cosine"] for image in json.loads(out) for p in image["predictions"]]
+        for out in (results[LINES[0]]["out"], on_cpu)
+    )
+    assert found == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_those_are_all_the_commands_with_a_device(run, name):
+    has_device = "--device" in run(*name.split(), "--help").out
+    assert has_device == any(line.startswith(f"{name} ") for line in LINES)
+
+
+def test_cuda_on_a_cpu_only_build_names_the_line_that_installs_it(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.version, "cuda", None)
+    monkeypatch.setattr("sys.platform", "win32")
+    with pytest.raises(InputError, match=r"uv pip install .* --torch-backend=auto"):
+        check_device("cuda")
