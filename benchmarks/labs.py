@@ -22,11 +22,14 @@ from benchmarks.timing import CLIPLAB, process, timed
 from cliplab.course.regions import with_answer
 from cliplab.data.datasets import balanced_order, load_dataset, load_train_and_test
 from cliplab.data.prompts import PAPER_TEMPLATES, fill
+from cliplab.defaults import WITH_IMAGES
 from cliplab.eval_cifar100 import encode_prompts, ensemble, zero_shot
-from cliplab.evaluate.adapt import adapted_logits
+from cliplab.evaluate.adapt import adapted_logits, without_margin
 from cliplab.evaluate.probe import fit_probe
 from cliplab.files import cache_folder
 from cliplab.tokenizer import vocabulary
+
+DINOV2 = "facebook/dinov2-small"
 
 
 def course(folder: Path) -> None:
@@ -70,8 +73,11 @@ def probe(_folder: Path) -> None:
 def adapt(_folder: Path) -> None:
     test = load_dataset("cifar100")
     run = zero_shot(cliplab.Encoder(cliplab.load()[0]), test, fill(PAPER_TEMPLATES, test.classes))
+    helper = cliplab.load_model(DINOV2, types=WITH_IMAGES)
+    looks = cliplab.Encoder(without_margin(helper)).images(test.images)
     order = balanced_order(test.labels, seed=0)
     subsets = {
+        "all images": order,
         "200 images": order[:200],
         "1,000 images": order[:1000],
         "half of the classes 10 to 1": [
@@ -85,10 +91,12 @@ def adapt(_folder: Path) -> None:
         ],
     }
     for name, rows in subsets.items():
-        both = (run.logits[rows], adapted_logits(run.features[rows], run.logits[rows]))
-        plain, adapted = (100 * (x.argmax(dim=1) == run.labels[rows]).float().mean() for x in both)
-        print(f"{name}: {plain:.1f} -> {adapted:.1f}")
-    print("eval --adapt:", process("eval_cifar100.py", "--adapt", cache=cache_folder()))
+        inputs = run.features[rows], run.logits[rows]
+        logits = (inputs[1], adapted_logits(*inputs), adapted_logits(*inputs, looks[rows]))
+        top1 = [100 * (x.argmax(dim=1) == run.labels[rows]).float().mean() for x in logits]
+        print("{}: {:.2f}, adapted {:.2f}, with DINOv2 {:.2f}".format(name, *top1))
+    for flag in ("--adapt", f"--adapt_with={DINOV2}"):
+        print(f"eval {flag}:", process("eval_cifar100.py", flag, cache=cache_folder()))
 
 
 def scale(folder: Path) -> None:

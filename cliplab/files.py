@@ -1,5 +1,6 @@
 """Where cliplab keeps its own files, and how it reads and writes the user's."""
 
+import glob
 import hashlib
 import os
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ import platformdirs
 from cliplab.errors import InputError
 
 MAX_NAME_BYTES = 255  # the longest file name on the common file systems
+WAITING = ".newer-"
 
 
 def user_path(text: str | Path) -> Path:
@@ -81,6 +83,34 @@ def atomic(path: Path) -> Iterator[Path]:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Like `atomic`, for a file that another program may have open, which Windows cannot replace.
+
+    The new version then waits under a numbered name, where `newest` finds it.
+    """
+    older = waiting_versions(path)
+    waiting = path.with_stem(f"{path.stem}{WAITING}{max(older, default=0) + 1}")
+    with atomic(waiting) as draft:
+        yield draft
+    with suppress(PermissionError):
+        for version in older.values():
+            version.unlink()
+        waiting.replace(path)
+
+
+def newest(path: Path) -> Path:
+    """The file, or its newer version that could not take its place."""
+    versions = waiting_versions(path)
+    return versions[max(versions)] if versions else path
+
+
+def waiting_versions(path: Path) -> dict[int, Path]:
+    pattern = f"{glob.escape(path.stem)}{WAITING}*{glob.escape(path.suffix)}"
+    numbers = {each.stem.rpartition(WAITING)[2]: each for each in path.parent.glob(pattern)}
+    return {int(number): each for number, each in numbers.items() if number.isdecimal()}
 
 
 def refuse_existing(path: Path) -> None:

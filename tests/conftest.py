@@ -137,6 +137,14 @@ def python(*arguments, cwd=cliplab.ROOT, **environment):
     return Ran(done.returncode, done.stdout, done.stderr)
 
 
+def commit_all(folder):
+    if not shutil.which("git"):
+        pytest.skip("needs git")
+    git = ["git", "-C", folder, "-c", "user.name=test", "-c", "user.email=test@example.org"]
+    for step in (["init", "-q"], ["add", "."], ["commit", "-q", "-m", "A copy"]):
+        subprocess.run([*git, *step], check=True)
+
+
 COLOURS = {"red": (220, 30, 30), "green": (30, 220, 30), "blue": (30, 30, 220)}
 
 

@@ -12,7 +12,7 @@ import nbclient
 import nbformat
 import pytest
 import torch
-from conftest import python
+from conftest import commit_all, python
 
 from cliplab import ROOT
 from cliplab.course.handout import write_handout
@@ -97,9 +97,7 @@ def installed(request, tmp_path_factory):
         target = next(source.glob("*.whl"))
     else:
         shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".*"), dirs_exist_ok=True)
-        git = ["git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@example.org"]
-        for step in (["init", "-q"], ["add", "."], ["commit", "-q", "-m", "A copy"]):
-            subprocess.run([*git, *step], check=True)
+        commit_all(source)
         target = f"git+{source.as_uri()}"
     install = ["uv", "pip", "install", "--quiet", "--no-deps", "--python", sys.executable]
     subprocess.run([*install, "--target", site, target], check=True)
@@ -126,31 +124,6 @@ def test_an_installed_cliplab_writes_the_clones_handout(installed, tmp_path):
         for folder in (tmp_path / "theirs", tmp_path / "ours")
     )
     assert theirs == ours
-
-
-# What each notebook must print, and how many pictures it must draw.
-NOTEBOOKS = {
-    "lab1_clip": (r"a cat +\d+\.\d%", 4),
-    "lab2_beyond_zero_shot": (r"top-1 (8[5-9]|9[0-5])\.\d%", 4),
-    "lab3_retrieval": (r"text_to_image=\{'r1': (7|8|10)\d\.", 2),
-    "lab4_training": (r"[2-6]\d\.\d%  a photo of a \{\}", 3),
-    "lab5_looking_inside": (r"gap 0\.[89]\d+\ncentred 0\.0", 5),
-    "lab6_generation": (r"the suit\? .*'orange'", 3),
-}
-
-
-@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
-def test_a_notebook_shows_its_results(path, monkeypatch, request, tmp_path):
-    if "load_dataset" in path.read_text():
-        monkeypatch.setenv("CLIPLAB_DATA", str(request.getfixturevalue("data")))
-    notebook = nbformat.read(path, as_version=4)
-    nbformat.validate(notebook)
-    nbclient.execute(notebook, cwd=tmp_path, timeout=600)
-    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
-    text = "".join(each.get("text") or each["data"]["text/plain"] for each in outputs)
-    result, pictures = NOTEBOOKS[path.stem]
-    assert re.search(result, text), text
-    assert sum("image/png" in each.get("data", ()) for each in outputs) == pictures
 
 
 def test_links_in_the_docs():

@@ -18,14 +18,16 @@ from cliplab.generate.scores import nearest_captions, score_captions
 
 
 def train(args: argparse.Namespace) -> None:
-    train_head(args, read_pairs(args.pairs), Captioning, RECIPE)
+    train_head(args, read_pairs(args.pairs, "train", args.data_dir), Captioning, RECIPE)
 
 
 def evaluate(args: argparse.Namespace) -> None:
     require_extra("generate", "pycocoevalcap")
-    pairs = without_seen(read_pairs(args.pairs), trained_on([args.checkpoint]))
+    pairs = without_seen(
+        read_pairs(args.pairs, "test", args.data_dir), trained_on([args.checkpoint])
+    )
     pairs = pairs.sample(args.num_samples, args.seed)
-    known = read_pairs(args.copy_from).captions if args.copy_from else None
+    known = read_pairs(args.copy_from, "train", args.data_dir).captions if args.copy_from else None
     encoder = flags.load_encoder(args, CLIP_ONLY)
     captioner = load_captioner(args.checkpoint, encoder.model)
     pairs, images = encoder.pairs(pairs)

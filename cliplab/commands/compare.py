@@ -88,8 +88,8 @@ def print_table(rows: list[dict[str, Any]], dataset: str) -> None:
 
 def main(args: argparse.Namespace) -> None:
     seen = trained_on(args.model)  # all models are tested on the same images
-    pairs = without_seen(read_pairs(args.pairs), seen)
-    centre_on = read_pairs(args.centre_on) if args.centre_on else None
+    pairs = without_seen(read_pairs(args.pairs, "test", args.data_dir), seen)
+    centre_on = read_pairs(args.centre_on, "train", args.data_dir) if args.centre_on else None
     train, test = load_train_and_test(args.dataset, args.data_dir)
     train = train.sample(args.num_train, args.seed)
     test = without_seen(test, seen).sample(args.num_samples or defaults.COMPARED_IMAGES, args.seed)

@@ -4,6 +4,7 @@ import argparse
 
 from cliplab.data.cifar import CIFAR
 from cliplab.data.hub import MODELS, HubFile, model_name
+from cliplab.data.named.find import SOURCES, download_split
 from cliplab.data.repositories import fetch_files, hub_file, is_repository
 from cliplab.defaults import WITH_IMAGES
 from cliplab.errors import InputError
@@ -22,11 +23,20 @@ def wanted_files(models: list[str], datasets: list[str]) -> list[HubFile]:
                 f"{model} is not a model. The models are {', '.join(MODELS)}, "
                 "or ORG/NAME on Hugging Face."
             )
-    cifars = [CIFAR[name] for name in datasets if name != "none"]
+    cifars = [CIFAR[name] for name in datasets if name in CIFAR]
     return files + [cifar.hub_file(split) for cifar in cifars for split in ("test", "train")]
 
 
 def main(args: argparse.Namespace) -> None:
-    for file in wanted_files(args.model or ["ViT-B/32"], args.dataset or list(CIFAR)):
+    datasets = args.dataset or list(CIFAR)
+    args.folder.mkdir(parents=True, exist_ok=True)
+    for file in wanted_files(args.model or ["ViT-B/32"], datasets):
         path = file.copy_into(args.folder)
         print(f"{path.stat().st_size / 1e6:6.0f} MB  {path}")
+    for source in (SOURCES[name] for name in datasets if name in SOURCES):
+        folder = args.folder / source.name
+        for split in source.files:
+            if not (folder / f"{split}.csv").is_file():
+                download_split(source, split, args.folder, data_dir=args.folder)
+        size = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+        print(f"{size / 1e6:6.0f} MB  {folder}")

@@ -14,7 +14,7 @@ from cliplab.data.labels import distinct_labels
 from cliplab.data.prompts import check_template, fill, prompt_set
 from cliplab.defaults import WITH_IMAGES
 from cliplab.embed.encoder import Encoder
-from cliplab.evaluate.adapt import adapt
+from cliplab.evaluate.adapt import adapt, without_margin
 from cliplab.evaluate.confidence import calibration_error, fit_temperature
 from cliplab.evaluate.expected import expected_top1
 from cliplab.evaluate.held_out import trained_on, without_seen
@@ -52,13 +52,6 @@ def verdict(run: Predictions, expected: tuple[float, float] | None) -> str:
     return f"{figure}: too far for chance, check with uv run python test.py"
 
 
-def load_helper(args: argparse.Namespace) -> Encoder:
-    """The second model of --adapt_with. It crops no margin, so that it sees all that CLIP sees."""
-    model = flags.load_model(args, args.adapt_with, types=WITH_IMAGES)
-    model.preprocess.resizing = dataclasses.replace(model.preprocess.resizing, short_side=None)
-    return Encoder(model, args.fast)
-
-
 def main(args: argparse.Namespace) -> None:
     if args.out:
         check_new_folder(args.out)
@@ -73,7 +66,7 @@ def main(args: argparse.Namespace) -> None:
     sets, is_standard = prompt_sets(args, test.classes, words), words == test.classes
     test = renamed(test, words)
     encoder = flags.load_encoder(args)
-    helper = load_helper(args) if args.adapt_with else None
+    helper = args.adapt_with and flags.load_model(args, args.adapt_with, types=WITH_IMAGES)
 
     runs, remarks, compared = {}, {}, {}
     for name, prompts in sets.items():
@@ -86,7 +79,7 @@ def main(args: argparse.Namespace) -> None:
     figures = {**summary(plain), "expected": remarks[name] or None, "prompts": compared}
 
     if args.adapt or helper:
-        looks = helper.images(test.images) if helper else None
+        looks = Encoder(without_margin(helper), args.fast).images(test.images) if helper else None
         label = f"{name}, adapted with {args.adapt_with}" if helper else f"{name}, adapted"
         adapted = runs[label] = adapt(plain, looks)
         figures |= {"adapted_top1": adapted.top1, "adapted_top5": adapted.top5}

@@ -13,7 +13,7 @@ from cliplab.evaluate.retrieval import EncodedPairs, encode_pairs
 
 
 def encode_at_least_two(args: argparse.Namespace) -> EncodedPairs:
-    pairs = read_pairs(args.pairs).sample(args.num_samples, args.seed)
+    pairs = read_pairs(args.pairs, "test", args.data_dir).sample(args.num_samples, args.seed)
     encoded = encode_pairs(flags.load_encoder(args), pairs)
     if len(encoded.images) < 2:
         raise InputError("At least two readable images with captions are needed. Give more.")

@@ -100,7 +100,9 @@ def add_images_flag(parser: Parser) -> None:
 
 
 def add_pairs_flag(parser: Parser) -> None:
-    parser.add_argument("--pairs", type=path, required=True, help="a CSV: image, caption")
+    parser.add_argument(
+        "--pairs", type=path, required=True, help="flickr8k, or a CSV: image, caption"
+    )
 
 
 def add_dataset_flag(parser: Parser, default: str) -> None:

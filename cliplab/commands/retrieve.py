@@ -20,7 +20,7 @@ def print_recalls(result: Retrieval) -> None:
 
 
 def main(args: argparse.Namespace) -> None:
-    pairs = without_seen(read_pairs(args.pairs), trained_on([args.model]))
+    pairs = without_seen(read_pairs(args.pairs, "test", args.data_dir), trained_on([args.model]))
     pairs = pairs.sample(args.num_samples, args.seed)
     result = retrieve(flags.load_encoder(args), pairs)
     if args.json:

@@ -73,7 +73,7 @@ def print_change(before: dict[str, Any], after: dict[str, Any]) -> None:
 def main(args: argparse.Namespace) -> None:
     device = check_out(args)
     templates = distinct_labels(map(check_template, args.prompt_template or PAPER_TEMPLATES))
-    test_pairs = args.test_pairs and read_pairs(args.test_pairs)
+    test_pairs = args.test_pairs and read_pairs(args.test_pairs, "test", args.data_dir)
     model = contrastive.small_clip(args.seed) if args.from_scratch else flags.load_clip(args)
     Encoder(model.to(device), args.fast)  # refuses --fast now, if it is going to
     if args.registers or args.gated:
@@ -84,7 +84,7 @@ def main(args: argparse.Namespace) -> None:
 
     test = None
     if args.pairs:
-        pairs = read_pairs(args.pairs).sample(args.num_train, args.seed)
+        pairs = read_pairs(args.pairs, "train", args.data_dir).sample(args.num_train, args.seed)
         if args.dataset != "none":
             test = load_dataset(args.dataset or "cifar100", "test", args.data_dir)
         seen, data = training_record(pairs.images, args.model), captioned.from_pairs(pairs, model)

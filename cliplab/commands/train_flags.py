@@ -15,13 +15,15 @@ from cliplab.defaults import CLIP_ONLY
 from cliplab.embed.encoder import Encoder
 from cliplab.errors import InputError
 from cliplab.evaluate.held_out import training_record
-from cliplab.files import check_new_folder
+from cliplab.files import check_new_folder, newest
 from cliplab.labs import load_lab
 from cliplab.project import LABS
 from cliplab.towers.devices import check_device
 from cliplab.train.loop import Objective, Run
 from cliplab.train.processes import is_leader, own_device, process_group
 from cliplab.train.step import Recipe
+
+RUN_FILES = ("best.safetensors", "last.safetensors", "curves.png")
 
 
 def check_out(args: argparse.Namespace) -> torch.device:
@@ -58,6 +60,9 @@ def train(
         history = run.train()
     if is_leader():
         note(f"Wrote best.safetensors, last.safetensors and curves.png in {args.out}.")
+        for path in (args.out / name for name in RUN_FILES):
+            if newest(path) != path:
+                note(f"{path} is open in another program, so cliplab uses {newest(path).name}.")
     return history
 
 

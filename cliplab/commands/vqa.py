@@ -37,12 +37,13 @@ class QuestionAnswering:
 
 
 def train(args: argparse.Namespace) -> None:
-    train_head(args, read_questions(args.questions), Answering, RECIPE)
+    train_head(args, read_questions(args.questions, "train", args.data_dir), Answering, RECIPE)
 
 
 def evaluate(args: argparse.Namespace) -> None:
     pairs = without_seen(
-        read_questions(args.questions), trained_on([args.checkpoint or args.model])
+        read_questions(args.questions, "test", args.data_dir),
+        trained_on([args.checkpoint or args.model]),
     )
     pairs = pairs.sample(args.num_samples, args.seed)
     system = QuestionAnswering(args)

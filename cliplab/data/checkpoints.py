@@ -16,7 +16,7 @@ from cliplab.data.checksums import sha256_of
 from cliplab.data.hub import is_in_hub_cache
 from cliplab.data.repositories import shard_names
 from cliplab.errors import InputError
-from cliplab.files import atomic
+from cliplab.files import newest, replacing
 
 Weights = dict[str, Tensor]
 
@@ -42,7 +42,7 @@ CONTAINERS = ("state_dict", "model_state_dict", "model")  # where training scrip
 def write_checkpoint(path: Path, weights: Weights, metadata: Mapping[str, Any]) -> None:
     """A safetensors file. The metadata names its format, with a version."""
     tensors = {key: value.detach().cpu().contiguous() for key, value in weights.items()}
-    with atomic(path) as draft:
+    with replacing(path) as draft:
         try:
             save_file(tensors, draft, {"cliplab": json.dumps(metadata)})
         except SafetensorError as error:
@@ -51,7 +51,7 @@ def write_checkpoint(path: Path, weights: Weights, metadata: Mapping[str, Any]) 
 
 def checkpoint_in(path: Path) -> Path:
     """The file itself, or the best checkpoint in a run's folder."""
-    return path / "best.safetensors" if path.is_dir() else path
+    return newest(path / "best.safetensors" if path.is_dir() else path)
 
 
 def read_metadata(path: Path, format: str, required: bool = True) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """CIFAR-10 and CIFAR-100 (Krizhevsky, 2009): their class names, and where the images are."""
 
-import os
 import pickle
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,10 +10,9 @@ from PIL import Image
 from cliplab.console import note
 from cliplab.data.hub import DamagedFileError, HubFile, is_offline
 from cliplab.data.images import ImageSource
+from cliplab.data.web import timeout_seconds
 from cliplab.errors import InputError
 from cliplab.files import cache_folder, data_folder, private_cache_folder
-
-TIMEOUT_SECONDS = 30  # of silence from CIFAR's own server, unless HF_HUB_DOWNLOAD_TIMEOUT is set
 
 CIFAR10_CLASSES = "airplane, automobile, bird, cat, deer, dog, frog, horse, ship, truck"
 
@@ -119,7 +117,7 @@ def download_batches(cifar: Cifar, root: Path) -> bool:
     root.mkdir(exist_ok=True)
     # torchvision has no timeout of its own, so it gets the default for new sockets.
     previous_timeout = socket.getdefaulttimeout()
-    socket.setdefaulttimeout(int(os.environ.get("HF_HUB_DOWNLOAD_TIMEOUT") or TIMEOUT_SECONDS))
+    socket.setdefaulttimeout(timeout_seconds())
     try:
         with tempfile.TemporaryDirectory(dir=root) as draft:
             getattr(torchvision.datasets, cifar.name.upper())(draft, download=True)

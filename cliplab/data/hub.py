@@ -135,17 +135,19 @@ class HubFile:
                 remedy = "Check the name, and that you may read it"
                 raise NotOnHubError(self.download_error(f"HTTP {status}", remedy)) from None
             metadata = hub.get_hf_file_metadata(url, retry_on_errors=True)  # it may only be busy
-        if (metadata.size or 0) > 10**6:
+        if not self.filename.endswith(".json"):
             size = f"{(metadata.size or 0) / 1e6:,.0f} MB"
             note(f"Downloading {self.filename} ({size}) from {self.repository}. This happens once.")
         path = hub.hf_hub_download(*name, revision=self.revision, repo_type=self.kind)
         return Path(path), metadata.etag
 
     def download_error(self, cause: str, remedy: str) -> InputError:
+        repository = "datasets/" * (self.kind == "dataset") + self.repository
+        url = f"https://huggingface.co/{repository}/resolve/{self.revision}/{self.filename}"
         return InputError(
-            f"Could not download {self.repository} ({cause}). {remedy}. Or run `cliplab download "
-            "DIR` on another machine, copy DIR here, and pass --data_dir=DIR: it must hold "
-            f"{self.place}."
+            f"Could not download {self.repository} ({cause}). {remedy}. Or get {url} in another "
+            f"way, save it as DIR/{self.place}, and pass --data_dir=DIR. On another machine, "
+            "`cliplab download DIR` fills such a folder."
         )
 
 

@@ -5,6 +5,8 @@ import random
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from cliplab.data.named.find import find_table
+from cliplab.data.named.flickr8k import FLICKR8K
 from cliplab.data.skipping import report_skipped
 from cliplab.data.tables import read_table
 from cliplab.errors import InputError
@@ -40,9 +42,10 @@ class Pairs:
         return self.select(sorted(order[:count]))
 
 
-def read_pairs(path: str | Path) -> Pairs:
-    """The pairs in a table. Its image paths start from the table's own folder."""
-    return pairs_from_rows(Path(path), read_table(Path(path), COLUMNS), answers=[])
+def read_pairs(path: str | Path, split: str = "test", data_dir: str | Path | None = None) -> Pairs:
+    """The pairs in a table, or in a split of "flickr8k". Image paths start from the table."""
+    table = find_table(Path(path), FLICKR8K, split, data_dir)
+    return pairs_from_rows(table, read_table(table, COLUMNS), answers=[])
 
 
 def pairs_from_rows(path: Path, rows: list[tuple[int, list[str]]], answers: list[str]) -> Pairs:
@@ -53,9 +56,10 @@ def pairs_from_rows(path: Path, rows: list[tuple[int, list[str]]], answers: list
     ids: dict[Path, int] = {}
     id_of_cell: dict[str, int] = {}
     first_line: dict[Path, int] = {}
+    folder = image_folder(path.parent, [cell for _, (cell, *_) in rows[:20]])
     for line, (cell, *_) in rows:
         if cell not in id_of_cell:
-            image = Path(os.path.realpath(path.parent / cell.replace("\\", "/")))
+            image = Path(os.path.realpath(folder / cell.replace("\\", "/")))
             id_of_cell[cell] = ids.setdefault(image, len(ids))
             first_line.setdefault(image, line)
     missing = {
@@ -72,3 +76,9 @@ def pairs_from_rows(path: Path, rows: list[tuple[int, list[str]]], answers: list
     captions = [cells[1] for _, cells in rows]
     pairs = Pairs(list(ids), captions, [id_of_cell[cells[0]] for _, cells in rows], answers)
     return pairs.select([i for i in ids.values() if i not in missing])
+
+
+def image_folder(folder: Path, names: list[str]) -> Path:
+    """The table's own folder or, as in Kaggle's downloads, the one called Images beside it."""
+    places = (folder, folder / "Images", folder / "images")
+    return next((x for x in places if any(os.path.isfile(x / name) for name in names)), folder)

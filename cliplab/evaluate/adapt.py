@@ -19,6 +19,7 @@ from torch import Tensor
 
 from cliplab.console import note
 from cliplab.evaluate.predictions import Predictions
+from cliplab.loaded_model import LoadedModel
 
 MIN_IMAGES_PER_CLASS = 8  # with fewer, most of an image's neighbours are of other classes
 NEIGHBOURS = 15
@@ -36,6 +37,13 @@ def adapt(zero_shot: Predictions, looks: Tensor | None = None) -> Predictions:
     """
     logits = adapted_logits(zero_shot.features, zero_shot.logits, looks)
     return dataclasses.replace(zero_shot, logits=logits, predicted=logits.argmax(dim=1))
+
+
+def without_margin(model: LoadedModel) -> LoadedModel:
+    """The second model, cropping no margin. It does better if it sees all that CLIP sees."""
+    resizing = dataclasses.replace(model.preprocess.resizing, short_side=None)
+    preprocess = dataclasses.replace(model.preprocess, resizing=resizing)
+    return dataclasses.replace(model, preprocess=preprocess)
 
 
 def adapted_logits(features: Tensor, logits: Tensor, looks: Tensor | None = None) -> Tensor:

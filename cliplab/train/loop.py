@@ -28,7 +28,7 @@ from cliplab.data.checkpoints import (
 )
 from cliplab.errors import InputError
 from cliplab.evaluate.charts import training_curves
-from cliplab.files import atomic
+from cliplab.files import newest, replacing
 from cliplab.towers.devices import has_native_bfloat16
 from cliplab.train.precision import LossScale, autocast, best_precision
 from cliplab.train.processes import average_gradients, is_leader
@@ -108,7 +108,7 @@ class Run:
         except FloatingPointError:
             raise InputError(
                 f"The loss stopped being finite at step {self.state.step + 1}. The last good "
-                f"checkpoint is {self.last}. Start a new run with a lower --lr."
+                f"checkpoint is {newest(self.last)}. Start a new run with a lower --lr."
             ) from None
         return self.state.history
 
@@ -191,7 +191,7 @@ class Run:
         if state.epochs_since_best == 0:
             best = self.objective.finished_weights()
             write_checkpoint(self.out / "best.safetensors", best, self.objective.metadata)
-        with atomic(self.out / "curves.png") as draft:
+        with replacing(self.out / "curves.png") as draft:
             training_curves(state.history).savefig(draft)
         self.save_last()  # last of all: after a kill before it, the rest is written again
 
@@ -220,16 +220,16 @@ class Run:
 
     def resume(self) -> None:
         """Carry on from last.safetensors. A run that was killed before its first save restarts."""
-        if not self.last.exists():
+        if not newest(self.last).exists():
             return
-        metadata = read_metadata(self.last, self.objective.metadata["format"])
+        metadata = read_metadata(newest(self.last), self.objective.metadata["format"])
         for name, value in self.settings.items():
             if (before := metadata["settings"].get(name)) != value:
                 raise InputError(
                     f"{self.out} was trained with {name} {before}, and this run has {value}. "
                     "Resume with the same flags and data, or name a new --out."
                 )
-        weights = read_safetensors(self.last)
+        weights = read_safetensors(newest(self.last))
         saved = self.optimizer.state_dict()
         for key in [key for key in weights if key.startswith(OPTIMISER)]:
             _, index, name = key.split(".")

@@ -32,7 +32,7 @@ def own_device(device: torch.device) -> torch.device:
         if max(processes, 1 + int(os.environ["LOCAL_RANK"])) > gpus:
             raise InputError(
                 f"There are more processes than GPUs, and each needs its own. "
-                f"Pass --nproc_per_node={gpus} to torchrun."
+                f"Start {gpus}, as with torchrun's --nproc_per_node={gpus}."
             )
         device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
         torch.cuda.set_device(device)

@@ -5,6 +5,8 @@ from argparse import Namespace
 from cliplab import defaults
 from cliplab.commands import flags
 
+DATASETS = ("cifar10", "cifar100", "flickr8k", "daquar", "voc2007", "fairface", "none")
+
 
 def handout() -> Namespace:
     """Write the students' project: the named labs, with a TODO in place of each answer.
@@ -56,7 +58,7 @@ def download() -> Namespace:
     add = parser.add_argument
     add("folder", nargs="?", type=flags.path, default="cliplab-data", help="default: cliplab-data")
     add("--model", action="append", help="repeat for several (default: ViT-B/32)")
-    add("--dataset", action="append", choices=["cifar10", "cifar100", "none"], help="default: both")
+    add("--dataset", action="append", type=str.lower, choices=DATASETS, help="default: CIFAR")
     return parser.parse_args()
 
 

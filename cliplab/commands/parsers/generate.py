@@ -52,7 +52,7 @@ def caption_predict() -> Namespace:
 
 
 def add_questions_flag(parser: flags.Parser) -> None:
-    table = "a CSV: image, question, answer"
+    table = "daquar, or a CSV: image, question, answer"
     parser.add_argument("--questions", type=flags.path, required=True, help=table)
 
 

@@ -40,7 +40,7 @@ def train() -> Namespace:
     """
     parser = flags.Parser(train.__doc__)
     add = parser.add_argument
-    add("--pairs", type=flags.path, help="train on a CSV with the columns image and caption")
+    add("--pairs", type=flags.path, help="train on flickr8k, or on a CSV: image, caption")
     add("--dataset", help="train on these classes; with --pairs, only test on them (or: none)")
     add("--prompt_template", action="append", help="captions for classes (default: the paper's)")
     add("--test_pairs", type=flags.path, help="for retrieval (default: the validation pairs)")

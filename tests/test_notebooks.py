@@ -1,0 +1,122 @@
+"""The notebooks: their results, their set-up cell on Colab, and edits without a restart."""
+
+import json
+import re
+import shutil
+
+import nbclient
+import nbformat
+import pytest
+from conftest import commit_all, python
+
+from cliplab import ROOT
+from cliplab.course.handout import write_handout
+
+PATHS = sorted(ROOT.glob("notebooks/*.ipynb"))
+# What each notebook must print, and how many pictures it must draw.
+NOTEBOOKS = {
+    "lab1_clip": (r"a cat +\d+\.\d%", 4),
+    "lab2_beyond_zero_shot": (r"top-1 (8[5-9]|9[0-5])\.\d%", 4),
+    "lab3_retrieval": (r"text_to_image=\{'r1': (7|8|10)\d\.", 2),
+    "lab4_training": (r"[2-6]\d\.\d%  a photo of a \{\}", 3),
+    "lab5_looking_inside": (r"gap 0\.[89]\d+\ncentred 0\.0", 5),
+    "lab6_generation": (r"the suit\? .*'orange'", 3),
+}
+
+
+@pytest.mark.parametrize("path", PATHS, ids=lambda path: path.stem)
+def test_a_notebook_shows_its_results(path, monkeypatch, request, tmp_path):
+    if "load_dataset" in path.read_text():
+        monkeypatch.setenv("CLIPLAB_DATA", str(request.getfixturevalue("data")))
+    notebook = nbformat.read(path, as_version=4)
+    nbformat.validate(notebook)
+    nbclient.execute(notebook, cwd=tmp_path, timeout=600)
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
+    text = "".join(each.get("text") or each["data"]["text/plain"] for each in outputs)
+    result, pictures = NOTEBOOKS[path.stem]
+    assert re.search(result, text), text
+    assert sum("image/png" in each.get("data", ()) for each in outputs) == pictures
+
+
+def set_up_cell(path):
+    return next(cell for cell in nbformat.read(path, 4).cells if cell.cell_type == "code").source
+
+
+def test_every_notebook_starts_with_the_same_set_up_cell():
+    assert len({set_up_cell(path) for path in PATHS}) == 1
+
+
+# Runs cells in IPython, with what Colab has: its module, a Drive, pip and a GPU.
+ON_COLAB = """
+import json, pathlib, sys, types
+import torch
+from IPython.core.interactiveshell import InteractiveShell
+
+sys.path[:] = [entry for entry in sys.path if not pathlib.Path(entry, "course.toml").exists()]
+mount = lambda place: pathlib.Path(place, "MyDrive").mkdir(parents=True, exist_ok=True)
+sys.modules["google.colab"] = types.SimpleNamespace(drive=types.SimpleNamespace(mount=mount))
+torch.cuda.is_available = lambda: True
+shell = InteractiveShell.instance()
+shell.register_magic_function(lambda line: print("pip", line), magic_name="pip")
+for cell in json.loads(pathlib.Path(sys.argv[1]).read_text()):
+    shell.run_cell(cell).raise_error()
+"""
+
+
+def on_colab(content, project, *cells):
+    cell = set_up_cell(PATHS[0]).replace("/content", content.as_posix())
+    cell = cell.replace('PROJECT = ""', f"PROJECT = {str(project)!r}")
+    (content / "cells.json").write_text(json.dumps([cell, *cells]))
+    ran = python("-c", ON_COLAB, "cells.json", cwd=content, IPYTHONDIR=str(content / "ipython"))
+    assert ran.status == 0, ran.out + ran.err
+    return ran
+
+
+@pytest.fixture
+def handout(tmp_path):
+    write_handout(tmp_path / "course/my-clip", [1, 2], solved=[1])
+    return tmp_path / "course/my-clip"
+
+
+@pytest.mark.parametrize("form", ["zip", "git"])
+def test_colab_keeps_the_project_on_drive_and_picks_the_gpu(tmp_path, handout, form):
+    project = handout
+    if form == "zip":
+        project = shutil.make_archive(tmp_path / "handout", "zip", handout.parent)
+    else:
+        commit_all(handout)
+    home = tmp_path / "drive/MyDrive/cliplab"
+    first = on_colab(tmp_path, project, "import cliplab; print(cliplab.ROOT, DEVICE)").out
+    assert f"{home} cuda" in first and 'pip install --quiet --editable ".[' in first
+    assert list(home.parent.iterdir()) == [home]
+
+    (home / "model.py").write_text("my work")
+    on_colab(tmp_path, project)
+    assert (home / "model.py").read_text() == "my work"
+
+
+def test_an_edit_takes_effect_without_a_restart(tmp_path, handout):
+    start = """
+import pathlib, torch, cliplab
+from cliplab.eval_cifar100 import predict
+from cliplab.notebook import reload_on_save
+from cliplab.towers.variants import VariantBlock
+reload_on_save()
+block = VariantBlock(4, 1, None, "gelu", 0)
+def edit(file, old, new):
+    path = pathlib.Path(file)
+    path.write_text(path.read_text().replace(old, new))
+"""
+    ran = on_colab(
+        tmp_path,
+        shutil.make_archive(tmp_path / "handout", "zip", handout),
+        start,
+        "edit('eval_cifar100.py', 'argmax', 'argmin')",
+        "print('function', predict(torch.tensor([[1, 2]])).item())",
+        "edit('model.py', 'x = x + self.mlp(self.ln_2(x))', 'x = (')",
+        "edit('model.py', 'x = (\\n', 'x = 0 * x\\n')",
+        "print('method', block(torch.ones(1, 1, 4)).abs().sum().item())",
+        "print('subclass', VariantBlock(8, 1, None, 'gelu', 0).attn.embed_dim)",
+    )
+    assert "function 0\nmethod 0.0\nsubclass 8" in ran.out
+    assert "model.py cannot be loaded, so its OLD code still runs. SyntaxError" in ran.err
