@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 
@@ -36,6 +37,8 @@ from cliplab.towers.variants import ACTIVATIONS, Settings, settings_of
 
 FORMAT = "clip-1"
 WIDEST_OPENAI_VIT = 1024
+# Which images a loaded run was trained on, so that a saved copy is not tested on them either.
+TRAINED_ON: WeakKeyDictionary[CLIP, list[str]] = WeakKeyDictionary()
 
 
 def available_models() -> list[str]:
@@ -86,6 +89,8 @@ def load_model(
     weights = fold_long_clip(fold_geometric(weights))
     settings = find_settings(path, config, weights, activation)
     network = build_clip(weights if additions else without_additions(weights), settings, path)
+    if record := checkpoints.own_metadata(path).get("trained_on"):
+        TRAINED_ON[network] = record
     return LoadedModel.of(network.to(device))
 
 
@@ -173,7 +178,8 @@ def save(model: CLIP, path: str | Path) -> None:
             f"A checkpoint cannot record the layer {min(changed)}. Make that change in model.py, "
             "or keep the weights with torch.save(model.state_dict(), ...)."
         )
-    checkpoints.write_checkpoint(user_path(path), weights, architecture(model))
+    record = {"trained_on": TRAINED_ON[model]} if model in TRAINED_ON else {}
+    checkpoints.write_checkpoint(user_path(path), weights, architecture(model) | record)
 
 
 def layer_settings(model: CLIP) -> set[str]:

@@ -15,14 +15,14 @@ import psutil
 
 
 def run_in_processes(count: int, arguments: list[str]) -> int:
-    """The exit status. If one process fails, the others would wait for ever, and are stopped."""
+    """Run Python `count` times. If one fails, the others would wait for ever, and are stopped."""
     with socket.create_server(("127.0.0.1", 0)) as unused:
         port = unused.getsockname()[1]
     threads = max(1, (psutil.cpu_count(logical=False) or 1) // count)
     shared = {"WORLD_SIZE": count, "LOCAL_WORLD_SIZE": count, "OMP_NUM_THREADS": threads}
     shared_text = {name: str(value) for name, value in shared.items()}
     shared_text |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)}
-    command = [sys.executable, "-m", "cliplab", *arguments]
+    command = [sys.executable, *arguments]
     processes = [
         subprocess.Popen(command, env=os.environ | shared_text | {"RANK": rank, "LOCAL_RANK": rank})
         for rank in map(str, range(count))
@@ -44,4 +44,4 @@ if __name__ == "__main__":
         number.isdecimal() and 1 <= int(number) <= 64 and {"train", "train-vit"} & {*words[:2]}
     ):
         sys.exit("Error: give the number of processes (1 to 64), and then a command that trains.")
-    sys.exit(run_in_processes(int(number), words))
+    sys.exit(run_in_processes(int(number), ["-m", "cliplab", *words]))

@@ -1,13 +1,16 @@
 """A trained model is tested on images that it has not seen, or the command says that it is not."""
 
+import io
 import json
 import shutil
 
 import pytest
 from conftest import noise
-from PIL import Image
+from PIL import Image, ImageDraw
 
+from cliplab import load, save
 from cliplab.data.datasets import load_train_and_test
+from cliplab.data.perceptual_hash import are_among, perceptual_hashes
 
 
 @pytest.fixture
@@ -64,3 +67,36 @@ def test_a_score_on_the_training_table_is_called_that(cliplab):
     cliplab(f"vqa train {flags} --epochs=1 --out=run")
     figures, said = cliplab(f"vqa eval {flags} --checkpoint=run")
     assert figures["n"] == 48 and "training score, not a test" in said
+
+
+def test_a_folder_of_converted_copies_alone_is_recognised(cliplab, tables):
+    trained, _ = cliplab(f"{TRAIN} --dataset=classes --out=run")
+    for path in list(tables.glob("classes/*/*.png")):
+        Image.open(path).resize((80, 60)).save(path.with_suffix(".jpg"), quality=90)
+        path.unlink()
+    assert cliplab("eval --dataset=classes --model=run")[0]["n"] == trained["n"]
+
+
+def test_a_saved_copy_of_a_run_remembers_its_images(cliplab):
+    trained, _ = cliplab(f"{TRAIN} --dataset=classes --out=run")
+    save(load("run")[0], "copy.safetensors")
+    assert cliplab("eval --dataset=classes --model=copy.safetensors")[0]["n"] == trained["n"]
+
+
+def test_real_photos_are_recognised_when_small_and_not_confused(data):
+    photos = sorted((data / "flickr8k/images").iterdir())[:600]
+    known, copies = perceptual_hashes(photos[:300]), []
+    for photo in photos[:300]:
+        Image.open(photo).resize((128, 128)).save(file := io.BytesIO(), "JPEG", quality=60)
+        copies.append(file.getvalue())
+    assert all(are_among(perceptual_hashes(copies), known))
+    assert not any(are_among(perceptual_hashes(photos[300:]), known))
+
+
+def test_another_page_of_one_form_is_no_copy():
+    pages = [Image.new("RGB", (200, 200), "white") for _ in range(60)]
+    for number, page in enumerate(pages):
+        ImageDraw.Draw(page).rectangle((10, 10, 150, 60), "black")
+        ImageDraw.Draw(page).text((20, 100), f"Invoice {7919 * number}", "black")
+    hashes = perceptual_hashes(pages)
+    assert sum(are_among(hashes[40:], set(hashes[:40]))) <= 2

@@ -16,7 +16,7 @@ from cliplab.data.checksums import sha256_of
 from cliplab.data.hub import is_in_hub_cache
 from cliplab.data.repositories import shard_names
 from cliplab.errors import InputError
-from cliplab.files import newest, replacing
+from cliplab.files import atomic, newest, replacing
 
 Weights = dict[str, Tensor]
 
@@ -39,10 +39,16 @@ WRAPPERS = ("_orig_mod", "module")  # what torch.compile and DataParallel add to
 CONTAINERS = ("state_dict", "model_state_dict", "model")  # where training scripts put the weights
 
 
-def write_checkpoint(path: Path, weights: Weights, metadata: Mapping[str, Any]) -> None:
-    """A safetensors file. The metadata names its format, with a version."""
+def write_checkpoint(
+    path: Path, weights: Weights, metadata: Mapping[str, Any], is_run: bool = False
+) -> None:
+    """A safetensors file. The metadata names its format, with a version.
+
+    A run's file may be open in another program, and the run must go on all the same.
+    """
+    write = replacing if is_run or newest(path) != path else atomic
     tensors = {key: value.detach().cpu().contiguous() for key, value in weights.items()}
-    with replacing(path) as draft:
+    with write(path) as draft:
         try:
             save_file(tensors, draft, {"cliplab": json.dumps(metadata)})
         except SafetensorError as error:

@@ -1,7 +1,7 @@
 """Keeps a model from being tested on the images that it was trained on.
 
-A checkpoint records a short digest of each of its training files, under "trained_on".
-CIFAR's images are not recorded, as its splits are fixed.
+A checkpoint records a short digest of each of its training files under "trained_on", and a
+longer perceptual hash of its picture. CIFAR's images are not recorded, as its splits are fixed.
 """
 
 from collections.abc import Collection, Iterable, Sequence
@@ -19,18 +19,24 @@ from cliplab.files import user_path
 
 Data = TypeVar("Data", Dataset, Pairs)
 
+DIGEST_BYTES = 8
+
 
 def file_digests(images: Sequence[ImageSource]) -> list[str | None]:
     """A digest for each image that is a file, and None for the others."""
     files = [image for image in images if isinstance(image, Path | str)]
     found = dict(zip(files, content_digests(files, Cache()), strict=True))
     digests = (found[image] if isinstance(image, Path | str) else None for image in images)
-    return [digest[:8].hex() if digest else None for digest in digests]
+    return [digest[:DIGEST_BYTES].hex() if digest else None for digest in digests]
 
 
 def training_record(images: Sequence[ImageSource], start: str | None = None) -> list[str]:
     """The digests of these images, and of those that the starting model was trained on."""
-    return sorted({*filter(None, file_digests(images)), *trained_on([start] if start else [])})
+    from cliplab.data.perceptual_hash import perceptual_hashes  # SciPy is slow to import
+
+    files = [image for image in images if isinstance(image, Path | str)]
+    own = filter(None, [*file_digests(files), *perceptual_hashes(files)])
+    return sorted({*own, *trained_on([start] if start else [])})
 
 
 def trained_on(models: Iterable[str | Path]) -> set[str]:
@@ -50,6 +56,13 @@ def without_seen(test: Data, seen: Collection[str]) -> Data:
         return test
     digests = file_digests(test.images)
     is_seen = [digest in seen for digest in digests]
+    if hashes := [entry for entry in seen if len(entry) > 2 * DIGEST_BYTES]:
+        from cliplab.data.perceptual_hash import are_among, perceptual_hashes
+
+        rows = [row for row, digest in enumerate(digests) if digest and not is_seen[row]]
+        found = are_among(perceptual_hashes([test.images[row] for row in rows]), hashes)
+        for row, is_copy in zip(rows, found, strict=True):
+            is_seen[row] = is_copy
     if any(is_seen) and not all(is_seen):
         from cliplab.data.copies import copy_groups  # SciPy is slow to import
 

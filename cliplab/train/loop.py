@@ -190,7 +190,9 @@ class Run:
         )
         if state.epochs_since_best == 0:
             best = self.objective.finished_weights()
-            write_checkpoint(self.out / "best.safetensors", best, self.objective.metadata)
+            write_checkpoint(
+                self.out / "best.safetensors", best, self.objective.metadata, is_run=True
+            )
         with replacing(self.out / "curves.png") as draft:
             training_curves(state.history).savefig(draft)
         self.save_last()  # last of all: after a kill before it, the rest is written again
@@ -216,7 +218,7 @@ class Run:
             frozen = {name: weights.pop(name) for name in names}
             metadata[FROZEN] = {"names": names, "digest": tensors_digest(frozen)}
         if is_leader():
-            write_checkpoint(self.last, weights, self.objective.metadata | metadata)
+            write_checkpoint(self.last, weights, self.objective.metadata | metadata, is_run=True)
 
     def resume(self) -> None:
         """Carry on from last.safetensors. A run that was killed before its first save restarts."""
