@@ -12,6 +12,7 @@ from cliplab.errors import InputError
 
 BITS = 256
 MAX_DIFFERENT_BITS = 32  # different photos differ in about 128
+MARGIN = 8  # bits; between very small distances, a ratio is only chance
 
 
 def perceptual_hashes(images: Sequence[ImageSource]) -> list[str | None]:
@@ -41,7 +42,7 @@ def are_among(hashes: Sequence[str | None], known: Collection[str]) -> list[bool
         distances = (BITS - signs_of([x or "0" * (BITS // 4) for x in some]) @ signs.T) / 2
         padded = np.pad(distances, ((0, 0), (0, 1)), constant_values=BITS)  # if only one is known
         nearest, second = np.partition(padded, 1, axis=1)[:, :2].T
-        found += ((nearest <= MAX_DIFFERENT_BITS) & (2 * nearest < second)).tolist()
+        found += ((nearest <= MAX_DIFFERENT_BITS) & (2 * nearest + MARGIN < second)).tolist()
     return [is_near and own is not None for is_near, own in zip(found, hashes, strict=True)]
 
 
