@@ -56,7 +56,7 @@ def compare(title: str, ours: CLIP, theirs: torch.nn.Module, batch_size: int, ro
         run = Run(Contrastive(copy.deepcopy(ours), data), recipe, Path("unused"))
         steps: dict[str, Callable[[], object]] = {
             "open_clip": open_clip_step(theirs, LoadedModel.of(ours), data, precision),
-            "cliplab": partial(run.take_step, torch.arange(batch_size)),
+            "cliplab": partial(run.take_steps, [torch.arange(batch_size)]),
         }
         timed_in_turns(steps, 1)  # the first step makes the optimiser's state
         base, own = (seconds for seconds, _ in timed_in_turns(steps, rounds).values())
@@ -69,7 +69,7 @@ def time_preset(name: str, rounds: int) -> None:
     size = preset.recipe.batch_size
     train = load_dataset("cifar10", "train").sample(size)
     objective = Supervised(Classifier(preset.design, train.classes), train)
-    step = partial(Run(objective, preset.recipe, Path("unused")).take_step, torch.arange(size))
+    step = partial(Run(objective, preset.recipe, Path("unused")).take_steps, [torch.arange(size)])
     seconds, _ = timed_in_turns({name: step}, rounds)[name]
     print(f"The {name} ViT: {size / seconds:.1f} images/s")
 

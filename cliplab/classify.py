@@ -5,8 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from cliplab.console import printable, share_bar
 from cliplab.data.labels import distinct_labels
@@ -14,6 +15,9 @@ from cliplab.defaults import LABEL_TEMPLATE
 from cliplab.embed.encoder import Encoder
 from cliplab.evaluate.probe_file import load_probe
 from cliplab.evaluate.zero_shot import class_features
+from cliplab.model import CLIP
+
+IMAGES_AT_ONCE = 256
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,20 @@ class Labelled:
     predictions: list[Prediction]  # best first
 
 
+class WithoutTowers(CLIP):
+    """A CLIP that is given features in place of images and texts."""
+
+    def __init__(self, scale: float):
+        nn.Module.__init__(self)
+        self.logit_scale = nn.Parameter(torch.tensor(scale).log(), requires_grad=False)
+
+    def encode_image(self, image: Tensor) -> Tensor:
+        return image.clone()
+
+    def encode_text(self, text: Tensor) -> Tensor:
+        return text.clone()
+
+
 def classify(
     encoder: Encoder,
     images: Sequence[Path | str],
@@ -39,10 +57,15 @@ def classify(
     """The labels in order of their match, for each image that can be read."""
     labels = distinct_labels(labels)
     label_features = class_features(encoder, labels, templates)  # [labels, embed_dim]
-    for image, feature in unit_features(encoder, images):
-        cosines = label_features @ feature  # [labels]
+    found = encoder.readable_images(images)
+    # CLIP.forward compares them. The features are at hand, so its towers have nothing to do.
+    model = WithoutTowers(encoder.scale)
+    batches = found.features.split(IMAGES_AT_ONCE)
+    all_logits = (row for batch in batches for row in model(batch, label_features)[0])
+    for row, logits in zip(found.rows, all_logits, strict=True):
+        cosines = logits / encoder.scale  # [labels]
         probabilities = encoder.loaded.scoring.probabilities(cosines)
-        yield Labelled(image, rank(labels, cosines, probabilities, cosines, top_k))
+        yield Labelled(str(images[row]), rank(labels, cosines, probabilities, cosines, top_k))
 
 
 def classify_with_probe(
@@ -51,15 +74,11 @@ def classify_with_probe(
     """Like `classify`, with the classes and the weights that `cliplab probe` saved."""
     probe, classes = load_probe(file, encoder.loaded.network.visual)
     directions = F.normalize(probe.weight)
-    for image, feature in unit_features(encoder, images):
-        logits = probe.logits(feature)  # [classes]
-        yield Labelled(image, rank(classes, logits, logits.softmax(0), directions @ feature, top_k))
-
-
-def unit_features(encoder: Encoder, images: Sequence[Path | str]) -> Iterator[tuple[str, Tensor]]:
-    """Each image that can be read, with its feature of length 1."""
     found = encoder.readable_images(images)
-    return zip((str(images[row]) for row in found.rows), F.normalize(found.features), strict=True)
+    for row, feature in zip(found.rows, F.normalize(found.features), strict=True):
+        logits = probe.logits(feature)  # [classes]
+        best = rank(classes, logits, logits.softmax(0), directions @ feature, top_k)
+        yield Labelled(str(images[row]), best)
 
 
 def rank(

@@ -1,4 +1,4 @@
-"""How the toolkit reaches a student's functions: `labs.lab3.found_in_top_k(...)`.
+"""How the toolkit reaches a student's functions: `labs.lab3.recall_at_k(...)`.
 
 A lab's file is imported when it is first used. So a lab that is missing or broken stops
 only the commands that need it. `labs.lab1` is eval_cifar100.py.

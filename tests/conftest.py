@@ -163,6 +163,7 @@ def write_tables(folder):
         questions += [f"{i}.png,what colour is it,{name}", f'{i}.png,what is there,"t_shirt, bed"']
     (folder / "pairs.csv").write_text("\n".join(pairs))
     (folder / "questions.csv").write_text("\n".join(questions))
+    (folder / "tags.csv").write_text('image,labels\n0.png,red\n1.png,"green, bed"')
     return folder
 
 

@@ -1,5 +1,6 @@
 """The checker: what it accepts, what it refuses, and what it says."""
 
+import os
 import pdb
 import re
 import signal
@@ -118,9 +119,8 @@ def test_an_output_that_cannot_be_compared_never_passes():
 
 
 def test_a_function_that_one_exercise_forbids_is_free_in_the_next():
-    answer = "z = start + features @ weight.T + bias\nloss = F.nll_loss(z.softmax(1).log(), labels)"
-    sources = {"labs/lab2.py": with_answer(SOLUTION["labs/lab2.py"], "probe_loss", answer)}
-    assert check(EXERCISES["softmax"], sources).status == PASSED
+    assert ".softmax(" in solved("sinkhorn")
+    assert check(EXERCISES["softmax"], SOLUTION).status == PASSED
 
 
 def test_a_crash_in_a_helper_belongs_to_the_exercise_that_calls_it():
@@ -173,11 +173,26 @@ def test_right_answers_in_other_styles(name, answer):
     assert result.status == PASSED, result.message
 
 
+@pytest.mark.parametrize(("name", "answer"), RIGHT, ids=lambda x: x.split()[0])
+def test_right_answers_pass_on_the_graders_inputs(name, answer):
+    exercise = EXERCISES[name]
+    source = SOLUTION[exercise.file]
+    for seed in range(1, 1 + int(os.environ.get("CLIPLAB_SEEDS", 1))):
+        found = attempts.attempt(exercise, with_answer(source, name, answer), seed)
+        assert attempts.difference(found, attempts.attempt(exercise, source, seed)) == "", seed
+
+
 @pytest.mark.parametrize(("name", "answer", "words"), WRONG_ANSWERS, ids=lambda x: x[:12])
 def test_wrong_answers(name, answer, words):
     result = answering(name, answer)
     assert result.status == WRONG
     assert words in result.message if words else "what happens when" not in result.message
+
+
+@pytest.mark.parametrize("name", [exercise.name for exercise in graded([2, 3, 4])])
+def test_an_exercise_has_its_hints_and_its_example_answers(name):
+    assert len(EXERCISES[name].hints) == 3 and len(MISTAKES[name]) >= 3
+    assert sum(row[0] == name for row in RIGHT) >= 2
 
 
 @pytest.mark.parametrize("name", MISTAKES)

@@ -22,6 +22,7 @@ LINES = [
     "probe --dataset=classes --out=probe",
     "classify --image_path=0.png --probe=probe",
     "retrieve --pairs=pairs.csv",
+    "eval --dataset=tags.csv",
     f"{TRAIN} --last_blocks=1 --geometric --out=tuned",
     f"{TRAIN} --last_blocks=1 --geometric --out=tuned --resume",
     f"{TRAIN} --long_text --micro_batch=4 --out=whole",

@@ -1,5 +1,6 @@
-"""The maths of the labs on frozen features."""
+"""The maths of lab 2."""
 
+import json
 import math
 
 import numpy as np
@@ -14,12 +15,12 @@ from sklearn import metrics
 from sklearn.calibration import calibration_curve
 from sklearn.linear_model import LogisticRegression
 
-from cliplab import labs, zero_shot_confidence
+from cliplab import labs, tokenize, zero_shot_confidence
+from cliplab.data.checkpoints import weights_digest
 from cliplab.data.datasets import Dataset
-from cliplab.evaluate import retrieval
 from cliplab.evaluate.adapt import adapted_logits, balance
-from cliplab.evaluate.confidence import calibration_error, fit_temperature, reliability
-from cliplab.evaluate.minimise import minimise
+from cliplab.evaluate.confidence import fit_temperature
+from cliplab.evaluate.learned_prompt import PromptLearner
 from cliplab.evaluate.predictions import Predictions, sampling_error
 from cliplab.evaluate.probe import few_shot_probes, fit_probe
 
@@ -50,19 +51,75 @@ def test_confidence_refuses(sims, tau):
         zero_shot_confidence(sims, tau)
 
 
-def test_temperature_and_calibration():
+def planted(count=20_000):
     torch.manual_seed(0)
-    logits = 2 * torch.randn(20_000, 5)
-    labels = logits.softmax(1).multinomial(1)[:, 0]
-    assert fit_temperature(3 * logits, labels) == pytest.approx(3, rel=0.03)
+    logits = 2 * torch.randn(count, 5)
+    return logits, logits.softmax(1).multinomial(1)[:, 0]
+
+
+@pytest.mark.parametrize("temperature", [0.3, 3])
+def test_a_planted_temperature_is_found(temperature):
+    logits, labels = planted()
+    assert fit_temperature(temperature * logits, labels) == pytest.approx(temperature, rel=0.03)
+
+
+def test_a_few_right_answers_do_not_make_a_model_certain():
+    logits = 10 * torch.eye(2).repeat(4, 1)
+    temperature = fit_temperature(logits / 2, logits.argmax(1))
+    assert (logits / 2 / temperature).softmax(1).max() == pytest.approx(8 / 9, abs=0.01)
+
+
+def test_calibration_on_a_worked_case():
+    """The lesson's example: (0.5, 0.75] has a gap of 0.15, and (0.75, 1] one of 0.45."""
+    confidence = torch.tensor([0.6, 0.65, 0.7, 0.65, 0.9, 1.0])
+    correct = torch.tensor([True, False, True, False, True, False])
+    assert labs.lab2.calibration(confidence, correct, 4).error == pytest.approx(0.25)
+
+
+def test_the_bins_equal_scikit_learns():
+    logits, labels = planted()
     confidence, predicted = logits.softmax(1).max(1)
-    correct = predicted == labels
-    assert calibration_error(confidence, correct) < 0.015
-    assert calibration_error(confidence - 0.15, correct) == pytest.approx(0.15, abs=0.01)
-    ours = [(b.accuracy, b.confidence) for b in reliability(confidence, correct)]
-    np.testing.assert_allclose(
-        np.transpose(ours), calibration_curve(correct, confidence, n_bins=15), 1e-4
+    _, counts, sure, right = labs.lab2.calibration(confidence, predicted == labels, 15)
+    theirs = calibration_curve(predicted == labels, confidence, n_bins=15)
+    np.testing.assert_allclose(np.array([right[counts > 0], sure[counts > 0]]), theirs, 1e-4)
+
+
+def test_the_paired_bootstrap_equals_scipys():
+    torch.manual_seed(0)
+    first = torch.rand(1000) < 0.6
+    second = first ^ (torch.rand(1000) < 0.1)
+    theirs = scipy.stats.bootstrap(
+        (first.numpy(), second.numpy()),
+        lambda a, b, axis: 100 * (b.mean(axis) - a.mean(axis)),
+        paired=True,
+        method="percentile",
+        rng=0,
     )
+    ours = labs.lab2.paired_bootstrap(first, second, 9999)
+    assert ours == pytest.approx(tuple(theirs.confidence_interval), abs=0.11)
+
+
+def test_eval_prints_the_paired_gain(run, class_folder, tiny_file):
+    flags = ("eval", f"--dataset={class_folder}", f"--model={tiny_file}", "--prompts={}")
+    figures = json.loads(run(*flags, "--prompts=paper", "--json").out)
+    gain, top1 = figures["gains"]["paper"], {k: v["top1"] for k, v in figures["prompts"].items()}
+    assert gain["low"] <= gain["gain"] == top1["paper"] - top1["{}"] <= gain["high"]
+    printed = run(*flags, "--prompts=paper").out
+    assert "{gain:+.1f} [{low:+.1f}, {high:+.1f}]".format(**gain) in printed
+    assert printed.count("% +/-") == 1
+
+
+@torch.no_grad()
+def test_a_prompt_starts_as_zero_shot_and_learns_with_frozen_towers(tiny):
+    classes, before = ["cat", "maple tree"], weights_digest(tiny)
+    images, labels = F.normalize(torch.randn(6, 24)), torch.arange(6) % 2
+    learner = PromptLearner(tiny, classes)
+    texts = F.normalize(tiny.encode_text(tokenize([f"a photo of a {x}." for x in classes])))
+    expected = tiny.logit_scale.exp() * images @ texts.T
+    torch.testing.assert_close(learner.logits(images, learner.start), expected)
+    assert [row[0][0] for row in learner.nearest_words(learner.start)] == ["a", "photo", "of", "a"]
+    _, losses = learner.learn(images, labels, steps=10, lr=0.01)
+    assert losses[-1] < losses[0] and weights_digest(tiny) == before
 
 
 @given(st.integers(1, 10_000), st.floats(0, 1))
@@ -92,25 +149,6 @@ def test_error_analysis_equals_scikit_learn(seed):
     assert run.confidence[surest] == run.confidence[~run.correct].max()
 
 
-@settings(max_examples=30)
-@given(SEEDS, st.integers(1, 20))
-def test_recall_equals_counting_ranks(seed, count):
-    torch.manual_seed(seed)
-    images, ids = torch.randn(count, 8), torch.arange(3 * count) % count
-    captions = images[ids] + 1.5 * torch.randn(len(ids), 8)
-    result = retrieval.measure_retrieval(images, captions, ids)
-    scores = F.normalize(captions) @ F.normalize(images).T
-    image_ranks = [(row > row[i]).sum() for row, i in zip(scores, ids, strict=True)]
-    caption_ranks = [(row > row[ids == i].max()).sum() for i, row in enumerate(scores.T)]
-    for k in (1, 5, 10):
-        assert result.text_to_image[f"r{k}"] == pytest.approx(
-            100 * np.mean(np.less(image_ranks, k))
-        )
-        assert result.image_to_text[f"r{k}"] == pytest.approx(
-            100 * np.mean(np.less(caption_ranks, k))
-        )
-
-
 def clusters(counts, seed=0):
     """Unit features around one centre per class, and class features that are somewhat off."""
     torch.manual_seed(0)
@@ -127,14 +165,11 @@ def accuracy(logits, labels):
 
 def test_the_probes_optimum_equals_scikit_learns():
     x, y, _ = clusters([40] * 4)
-    start = torch.zeros(160, 4)
-    found = minimise(
-        lambda v: labs.lab2.probe_loss(start, x, y, v[:128].view(4, 32), v[128:], 0.01),
-        torch.zeros(132),
-        1e-8,
-    )
+    zeros = torch.zeros(160, 4), torch.zeros(4, 32), torch.zeros(4)
+    weight, bias = labs.lab2.fit_probe(x, y, *zeros, 0.01)
     theirs = LogisticRegression(C=1 / (2 * 0.01 * 160), tol=1e-8, max_iter=1000).fit(x, y)
-    np.testing.assert_allclose(found[:128].view(4, 32), theirs.coef_, atol=5e-3)
+    np.testing.assert_allclose(weight, theirs.coef_, atol=5e-3)
+    np.testing.assert_allclose(bias, theirs.intercept_, atol=5e-3)
 
 
 def test_a_probe_beats_zero_shot():
@@ -147,7 +182,9 @@ def test_a_probe_beats_zero_shot():
 @given(SEEDS)
 def test_balancing_evens_out_the_classes(seed):
     torch.manual_seed(seed)
-    shares = balance(torch.randn(50, 5) + 3 * torch.randn(5), 1).softmax(1).mean(0)
+    logits = torch.randn(50, 5) + 3 * torch.randn(5)
+    torch.testing.assert_close(balance(logits, 1), logits + labs.lab2.sinkhorn_bias(logits, 30))
+    shares = balance(logits, 1).softmax(1).mean(0)
     torch.testing.assert_close(shares, torch.full([5], 0.2), atol=1e-3, rtol=0)
 
 

@@ -24,7 +24,12 @@ LAB_COMMANDS = {
         "probe --dataset=classes --out=probe",
         "classify --image_path=0.png --probe=probe",
     ],
-    3: ["search classes red", "retrieve --pairs=pairs.csv"],
+    3: [
+        "search classes red",
+        "retrieve --pairs=pairs.csv",
+        "eval --dataset=tags.csv",
+        "compare --dataset=tags.csv --pairs=pairs.csv",
+    ],
     4: [
         f"{TRAIN} --out=tuned",
         "eval --dataset=classes",
@@ -127,9 +132,9 @@ def test_a_handout_with_every_lab_open_holds_no_answer(tmp_path):
 
 
 def test_the_search_for_answers_finds_a_reindented_one(tmp_path):
-    answer = textwrap.dedent(answers_of(4)["step"])
+    answer = textwrap.dedent(answers_of(4)["epoch"])
     (tmp_path / "notes.md").write_text(f"Like this:\n{answer}")
-    assert answers_in(tmp_path) == {"step"}
+    assert answers_in(tmp_path) == {"epoch"}
 
 
 @pytest.mark.parametrize("lab", LABS)
@@ -204,7 +209,7 @@ def test_a_wrong_answer_is_named_only_by_commands_that_use_its_lab(tmp_path_fact
     handout = tmp_path_factory.mktemp("handout")
     write_handout(handout, [1, 3], solved=[1, 3])
     lab = handout / "labs/lab3.py"
-    lab.write_text(with_answer(lab.read_text(), "recall", "found = query_ids > 0"))
+    lab.write_text(with_answer(lab.read_text(), "recall", "return 0.0"))
     assert "Warning" not in run_in(handout, LAB_COMMANDS[1])[1]
     assert run_in(handout, LAB_COMMANDS[3])[1].count("test.py --retrieval") == 1
 

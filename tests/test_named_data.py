@@ -147,6 +147,11 @@ def test_voc_lists_objects_and_not_their_parts(server):
     assert [cells for _, cells in rows] == [["images/000001.jpg", "person, tv monitor"]]
 
 
+def test_eval_takes_voc_by_name(server, run, tiny_file):
+    figures = json.loads(run("eval", "--dataset=voc2007", f"--model={tiny_file}", "--json").out)
+    assert figures["per_class"] == {"person": 100, "tv monitor": 100}
+
+
 def test_fairfaces_codes_become_words(server):
     columns = {"age": (), "gender": (), "race": ()}
     rows = read_table(named_table(SOURCES["fairface"], "faces"), columns)

@@ -229,6 +229,13 @@ def test_an_image_model_gives_transformers_features(dinov2, photos):
     torch.testing.assert_close(found, theirs(their_pixels(folder, photos)).pooler_output)
 
 
+def test_an_image_models_features_are_cached(dinov2, photos, monkeypatch):
+    first, second = (cliplab.load_model(dinov2[1], types=WITH_IMAGES) for _ in range(2))
+    features = cliplab.Encoder(first).images(photos)
+    monkeypatch.setattr("cliplab.embed.encoder.image_batches", None)
+    assert torch.equal(cliplab.Encoder(second).images(photos), features)
+
+
 def test_a_missing_weight_is_not_filled_at_random(dinov2):
     weights = load_file(dinov2[1] / "model.safetensors", backend="pread")
     del weights["layernorm.bias"]

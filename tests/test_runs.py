@@ -100,7 +100,7 @@ def test_a_step_in_mixed_precision_follows_the_float32_gradient(tmp_path, precis
         run = Run(job, Recipe(1, 11, lr=1, optimizer="sgd", precision=each), tmp_path)
         run.state.loss_scale.factor = 1024
         before = parameters_to_vector(job.model.parameters()).detach()
-        run.take_step(ROWS)
+        run.take_steps([ROWS])
         steps.append(parameters_to_vector(job.model.parameters()).detach() - before)
     assert 0 < (steps[1] - steps[0]).norm() < 0.1 * steps[0].norm()
 
@@ -109,7 +109,7 @@ def test_an_overflow_in_float16_skips_the_step_and_halves_the_scale(tmp_path):
     job = objective()
     run = Run(job, dataclasses.replace(RECIPE, precision="float16"), tmp_path)
     run.state.loss_scale.factor = 2.0**40
-    run.take_step(ROWS)
+    run.take_steps([ROWS])
     assert run.state.loss_scale.factor == 2.0**39
     torch.testing.assert_close(job.model.state_dict(), tiny_clip().state_dict(), atol=0, rtol=0)
 

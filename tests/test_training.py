@@ -4,24 +4,26 @@ import dataclasses
 import math
 
 import open_clip
+import peft
 import pytest
 import torch
 import torch.nn.functional as F
 from conftest import noise, tiny_clip, with_gelu
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch.nn.utils import parameters_to_vector
 
 import cliplab
 from cliplab import labs, tokenizer
 from cliplab.data.datasets import load_dataset
 from cliplab.data.preprocess import Preprocess
 from cliplab.errors import InputError
-from cliplab.train import captioned, processes
+from cliplab.train import captioned, lora, processes
 from cliplab.train.classifier import Classifier, Design, load_classifier
 from cliplab.train.contrastive import Contrastive, small_clip
 from cliplab.train.loop import Run
 from cliplab.train.pretrained import from_clip
-from cliplab.train.step import Recipe, learning_rate
+from cliplab.train.step import Recipe, rate_at
 from cliplab.train.supervised import PRESETS, Supervised
 
 ROWS = torch.arange(11)
@@ -77,12 +79,66 @@ def test_the_loss_is_the_mean_surprise_at_the_matches(seed, images, texts):
     torch.testing.assert_close(labs.lab4.contrastive_loss(logits, positive), expected)
 
 
+def test_infonce_and_the_sigmoid_loss_equal_open_clips():
+    images, texts = F.normalize(torch.randn(2, 5, 8), dim=2)
+    scale, bias = torch.tensor(10.0), torch.tensor(-4.0)
+    logits = scale * images @ texts.T
+    theirs = open_clip.ClipLoss()(images, texts, scale)
+    torch.testing.assert_close(labs.lab4.infonce(logits), theirs)
+    theirs = open_clip.loss.SigLipLoss()(images, texts, scale, bias)
+    torch.testing.assert_close(labs.lab4.sigmoid_loss(logits, bias), theirs)
+
+
+@given(st.floats(0.01, 10))
+def test_clipping_equals_pytorchs(max_norm):
+    ours, theirs = (torch.nn.Linear(3, 2) for _ in range(2))
+    for a, b in zip(ours.parameters(), theirs.parameters(), strict=True):
+        a.grad, b.grad = (torch.linspace(-1, 2, a.numel()).view_as(a) for _ in range(2))
+    norm = labs.lab4.clip_gradients(list(ours.parameters()), max_norm)
+    assert norm == pytest.approx(torch.nn.utils.clip_grad_norm_(theirs.parameters(), max_norm))
+    torch.testing.assert_close(ours.weight.grad, theirs.weight.grad)
+
+
+def test_lora_equals_pefts():
+    ours = labs.lab4.LoRALinear(torch.nn.Linear(6, 4), rank=2, alpha=3)
+    torch.nn.init.normal_(ours.up)
+    config = peft.LoraConfig(r=2, lora_alpha=3, target_modules=["0"])
+    theirs = peft.inject_adapter_in_model(config, torch.nn.Sequential(ours.linear))[0]
+    theirs.lora_A.default.weight, theirs.lora_B.default.weight = ours.down, ours.up
+    x = torch.randn(5, 6)
+    torch.testing.assert_close(ours(x), theirs(x))
+    merged = ours.merged_weight()
+    theirs.merge()
+    torch.testing.assert_close(merged, theirs.weight)
+
+
+def test_a_merged_lora_equals_the_unmerged_one_and_leaves_the_original(tiny):
+    model, batch = lora.with_lora(tiny, 2, 1), (torch.randn(2, 3, 32, 32), cliplab.tokenize("a"))
+    for parameter in lora.train_only_lora(model):
+        torch.nn.init.normal_(parameter)
+    torch.testing.assert_close(lora.merged(model)(*batch), model(*batch))
+    assert not torch.allclose(model(*batch)[0], tiny(*batch)[0])
+    torch.testing.assert_close(tiny.state_dict(), tiny_clip().state_dict(), atol=0, rtol=0)
+
+
 def test_repeats_are_positives(tiny):
     images, captions = [noise(0), noise(1), noise(0), noise(2)], ["a", "B", "c", "b "]
     data = captioned.prepare(images, captions, [[0], [1], [2], [3]], tiny)
     assert data.texts_of == {0: [0, 2], 1: [1], 3: [1]}
     texts, positive = data.batch([0, 1, 3])
     assert positive[:, texts.argsort()].int().tolist() == [[1, 0, 1], [0, 1, 0], [0, 1, 0]]
+
+
+def test_micro_batches_give_the_whole_gradient_in_bfloat16():
+    found, whole = {}, {}
+    for grads, micro_batch in ((found, 4), (whole, None)):
+        job = objective()
+        with torch.autocast("cpu", torch.bfloat16):
+            loss, _ = job.loss(ROWS, False, micro_batch)
+        loss.backward()
+        grads.update({name: p.grad for name, p in job.model.named_parameters()})
+    found, whole = (parameters_to_vector(each.values()) for each in (found, whole))
+    assert (found - whole).norm() < 0.05 * whole.norm()
 
 
 @pytest.mark.parametrize("last_blocks", [None, 1])
@@ -166,9 +222,9 @@ def test_interpolation():
 
 
 def test_schedules():
-    classic = [learning_rate(PRESETS["classic"].recipe, step, 10) for step in (0, 49, 50)]
+    classic = [rate_at(PRESETS["classic"].recipe, 10, step) for step in (0, 49, 50)]
     assert classic == [3e-4, 3e-4, 1.5e-4]
-    rates = [learning_rate(RECIPE, step, 100) for step in range(300)]
+    rates = [rate_at(RECIPE, 100, step) for step in range(300)]
     assert (rates.index(max(rates)), min(rates) > 0, rates[-1] < 1e-6) == (29, True, True)
 
 

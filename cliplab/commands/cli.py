@@ -24,7 +24,9 @@ class Command:
 
 COMMANDS = {
     "classify": Command(None, "classify.py:main", "label a photo, or a folder of them"),
-    "search": Command(evaluate.search, "search:main", "find photos by a description or an example"),
+    "search": Command(
+        evaluate.search, "search:main", "find photos by a description or an example", 3
+    ),
     "eval": Command(evaluate.zero_shot, "eval:main", "zero-shot accuracy, with error analysis", 1),
     "probe": Command(evaluate.probe, "probe:main", "fit a linear classifier on image features", 2),
     "retrieve": Command(

@@ -3,39 +3,24 @@
 import argparse
 import dataclasses
 import json
+from typing import Any
 
 from cliplab import labs
-from cliplab.commands import flags
-from cliplab.commands.results import print_accuracies, summary
+from cliplab.commands import eval_multilabel, flags
+from cliplab.commands.results import gains_over_first, print_accuracies, summary
 from cliplab.console import note
 from cliplab.data.class_names import class_words, renamed
 from cliplab.data.datasets import load_dataset, load_train_and_test
-from cliplab.data.labels import distinct_labels
-from cliplab.data.prompts import check_template, fill, prompt_set
+from cliplab.data.multilabel import is_multilabel
+from cliplab.data.prompts import prompt_sets
 from cliplab.defaults import WITH_IMAGES
 from cliplab.embed.encoder import Encoder
 from cliplab.evaluate.adapt import adapt, without_margin
-from cliplab.evaluate.confidence import calibration_error, fit_temperature
+from cliplab.evaluate.confidence import calibration_of, fit_temperature
 from cliplab.evaluate.expected import expected_top1
 from cliplab.evaluate.held_out import trained_on, without_seen
 from cliplab.evaluate.predictions import Predictions
 from cliplab.files import check_new_folder
-
-Prompts = list[list[str]]
-
-
-def prompt_sets(
-    args: argparse.Namespace, classes: list[str], words: list[str]
-) -> dict[str, Prompts]:
-    """The prompts to compare, by name. The first set is the main one."""
-    sets = {}
-    if args.prompt_template:
-        templates = distinct_labels(map(check_template, args.prompt_template))
-        name = templates[0] if len(templates) == 1 else f"{len(templates)} templates"
-        sets[name] = fill(templates, words)
-    for name in args.prompts or ([] if sets else ["paper"]):
-        sets[name] = prompt_set(name, classes, words)
-    return sets
 
 
 def verdict(run: Predictions, expected: tuple[float, float] | None) -> str:
@@ -55,6 +40,10 @@ def verdict(run: Predictions, expected: tuple[float, float] | None) -> str:
 def main(args: argparse.Namespace) -> None:
     if args.out:
         check_new_folder(args.out)
+    if is_multilabel(args.dataset):
+        return eval_multilabel.main(args)
+    if args.calibrate or args.adapt or args.adapt_with:
+        labs.load_lab(2)  # if it is missing, say so before the wait
     if args.calibrate:
         train, test = load_train_and_test(args.dataset, args.data_dir)
     else:
@@ -63,7 +52,10 @@ def main(args: argparse.Namespace) -> None:
         args.num_samples, args.seed
     )
     words = class_words(test.classes, args.class_names)
-    sets, is_standard = prompt_sets(args, test.classes, words), words == test.classes
+    sets, is_standard = (
+        prompt_sets(args.prompt_template, args.prompts, test.classes, words),
+        words == test.classes,
+    )
     test = renamed(test, words)
     encoder = flags.load_encoder(args)
     helper = args.adapt_with and flags.load_model(args, args.adapt_with, types=WITH_IMAGES)
@@ -76,30 +68,31 @@ def main(args: argparse.Namespace) -> None:
         remarks[name] = verdict(runs[name], expected)
         compared[name] = {"top1": runs[name].top1, "top5": runs[name].top5}
     name, plain = next(iter(runs.items()))
-    figures = {**summary(plain), "expected": remarks[name] or None, "prompts": compared}
+    figures: dict[str, Any] = {"expected": remarks[name] or None, "prompts": compared}
 
     if args.adapt or helper:
         looks = Encoder(without_margin(helper), args.fast).images(test.images) if helper else None
         label = f"{name}, adapted with {args.adapt_with}" if helper else f"{name}, adapted"
         adapted = runs[label] = adapt(plain, looks)
         figures |= {"adapted_top1": adapted.top1, "adapted_top5": adapted.top5}
+    gains = gains_over_first(runs)
     if args.calibrate:
         seen = labs.lab1.zero_shot(encoder, train.sample(args.num_train, args.seed), sets[name])
         temperature = fit_temperature(seen.logits, seen.labels)
         scaled = dataclasses.replace(plain, logits=plain.logits / temperature)
-        error = calibration_error(scaled.confidence, scaled.correct)
+        before, error = (float(calibration_of(run).error) for run in (plain, scaled))
         figures |= {"temperature": temperature, "calibrated_error": error}
         runs[f"{name}, calibrated"] = scaled
         remarks[f"{name}, calibrated"] = (
-            f"calibration error {figures['calibration_error']:.3f} -> {error:.3f} "
+            f"calibration error {before:.3f} -> {error:.3f} "
             f"at scale {encoder.scale / temperature:.0f}"
         )
 
     title = f"{args.model} zero-shot on {test.name}"
     if args.json:
-        print(json.dumps(figures))
+        print(json.dumps({**summary(plain), **figures, "gains": gains}))
     else:
-        print_accuracies(title, runs, remarks)
+        print_accuracies(title, runs, remarks, gains)
     if args.out:
         from cliplab.evaluate.report import write_report  # Matplotlib is slow to import
 

@@ -105,8 +105,9 @@ def add_pairs_flag(parser: Parser) -> None:
     )
 
 
-def add_dataset_flag(parser: Parser, default: str) -> None:
+def add_dataset_flag(parser: Parser, default: str, multilabel: bool = False) -> None:
     kinds = "cifar10, cifar100, or a folder of classes"
+    kinds += "; or voc2007, or a CSV: image, labels" * multilabel
     parser.add_argument("--dataset", default=default, help=f"{kinds} (default: {default})")
 
 

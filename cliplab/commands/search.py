@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import sys
 from pathlib import Path
 
 from PIL import Image
@@ -13,7 +14,7 @@ from cliplab.console import note, printable
 from cliplab.data.folders import find_files
 from cliplab.data.images import IMAGE_SUFFIXES, RAW_SUFFIXES
 from cliplab.embed.cache import SHEET_NAME, limit_bytes
-from cliplab.evaluate.search import Match, search
+from cliplab.evaluate.search import Match, Part, search
 from cliplab.evaluate.sheet import contact_sheet
 from cliplab.files import cache_folder, private_cache_folder, user_path
 
@@ -44,20 +45,35 @@ def keep_in_cache(matches: list[Match]) -> None:
         note(f"No contact sheet ({error.strerror}). Name a place for it with --out.")
 
 
+def as_part(typed: str | Path) -> Part:
+    return user_path(typed) if isinstance(typed, Path) or names_an_image(typed) else typed
+
+
+def print_paths(matches: list[Match]) -> None:
+    """Each path exactly as the file system has it, for another program to read."""
+    for match in matches:
+        if "\n" in match.image:  # the reader would take it for two paths
+            note(f"Left out, as its name has a line break: {printable(match.image)}")
+        else:
+            sys.stdout.buffer.write(os.fsencode(match.image + os.linesep))
+
+
 def main(args: argparse.Namespace) -> None:
     path = args.out and picture_path(args.out, "search")
-    query = args.image_path or " ".join(args.words)
-    if names_an_image(str(query)):
-        query = user_path(query)
+    words = [" ".join(args.words)] if args.words else []
+    query, *plus = map(as_part, [*words, *filter(None, [args.image_path]), *args.plus])
+    minus = [as_part(each) for each in args.minus]
     photos = find_files(args.folder)
-    matches = search(flags.load_encoder(args), photos, query, args.top_k)
+    matches = search(flags.load_encoder(args), photos, query, args.top_k, plus, minus)
     if args.json:
         print(json.dumps(matches, default=vars))
+    elif args.paths:
+        print_paths(matches)
     else:
         for match in matches:
             print(f"{match.cosine:6.3f}  {printable(match.image)}")
 
     if path:
         save_picture(draw(matches), path)
-    elif not args.json:
+    elif not (args.json or args.paths):
         keep_in_cache(matches)

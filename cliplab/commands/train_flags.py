@@ -28,7 +28,7 @@ RUN_FILES = ("best.safetensors", "last.safetensors", "curves.png")
 
 def check_out(args: argparse.Namespace) -> torch.device:
     """Refuse early what would fail late. Returns this process's device."""
-    load_lab(4)
+    load_lab(4)  # `train-vit` needs it only to train
     if args.out is None:
         raise InputError("Name a folder for the checkpoints, as in --out=runs/first.")
     if not (args.out / "last.safetensors").exists():

@@ -51,8 +51,10 @@ def attempt(exercise: Exercise, source: str, seed: int = 0) -> Outcome:
         with (
             time_limit(TRIAL_SECONDS),
             torch.enable_grad(),
+            torch.random.fork_rng(devices=[]),
             library_calls(exercise.without, (filename, trial.__code__.co_filename)) as called,
         ):
+            torch.default_generator.manual_seed(seed)  # an answer may draw random numbers
             outputs = trial(module, SeededInputs(seed))
         snapshots = {name: snapshot(output) for name, output in outputs.items()}
     except SyntaxError as error:
@@ -101,6 +103,8 @@ def library_calls(names: Collection[str], own_files: Collection[str]) -> Iterato
 
 def difference(found: Outcome, expected: Outcome, gradient: bool = True) -> str:
     """A sentence about the first way in which two outcomes differ, or "" if they agree."""
+    if found.forbidden:
+        return f"The exercise is to write it without {found.forbidden}."
     if found.error or expected.error:
         return "" if found.error == expected.error else found.error or "It raised no error."
     for name, output in expected.outputs.items():
@@ -109,6 +113,4 @@ def difference(found: Outcome, expected: Outcome, gradient: bool = True) -> str:
             return sentence
         if sentence and gradient:
             return DETACHED
-    if found.forbidden:
-        return f"It works, but the exercise is to write it without {found.forbidden}."
     return ""

@@ -7,6 +7,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from cliplab.course.exercises import graded
+from cliplab.course.questions import answer_sheet, questions_of
 from cliplab.course.regions import REGION, stub, todo_line, with_answer
 from cliplab.errors import InputError
 from cliplab.files import check_new_folder, read_text
@@ -43,6 +44,8 @@ def project_files(labs: Collection[int], solved: Collection[int]) -> Files:
     files |= manual_files()
     for number in present:
         files |= lesson_files(number, is_solved=number in solved)
+        if number not in solved and questions_of(number):
+            files[f"answers/lab{number}.md"] = answer_sheet(number).encode()
     for exercise in graded(set(present) - set(solved)):
         source = files[exercise.file].decode().replace("\r\n", "\n")
         files[exercise.file] = with_answer(source, exercise.name, stub(exercise.name)).encode()
@@ -141,7 +144,8 @@ def without_dead_links(name: str, files: Files) -> bytes:
 def student_readme(present: Collection[int], solved: Collection[int]) -> str:
     rows = []
     for lab in (LABS[number] for number in present):
-        work = ", ".join(f"`{file}`" for file in lab.files)
+        answers = [f"answers/lab{lab.number}.md"] if questions_of(lab.number) else []
+        work = ", ".join(f"`{file}`" for file in (*lab.files, *answers))
         work = "None: it comes solved" if lab.number in solved else work
         rows.append(f"| {lab.number} | [{lab.title}](docs/lab{lab.number}.md) | {work} |")
     first = min(set(present) - set(solved), default=min(present))

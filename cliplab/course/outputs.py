@@ -5,6 +5,7 @@ booleans, strings, the lengths of lists and the keys of dicts.
 """
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,9 +19,19 @@ TOLERANCE = 1e-4  # at 1e-2, GELU would pass for QuickGELU
 MAX_VALUES = 100_000  # no solution gives more, so a larger output is wrong by its size alone
 
 
+@dataclass(frozen=True)
+class Roughly:
+    """Floats that may be this far from the solution's, as a search or chance gave them."""
+
+    value: object
+    tolerance: float
+
+
 def snapshot(output: object) -> Snapshot:
     """Record a tensor, an array, a number, a string, or any nesting of them."""
     match output:
+        case Roughly():
+            return with_tolerance(snapshot(output.value), output.tolerance)
         case Tensor():
             return array_snapshot("a tensor", output.detach().cpu())
         case np.ndarray() if output.dtype.kind in "biuf":
@@ -39,6 +50,13 @@ def snapshot(output: object) -> Snapshot:
         case set() | frozenset():
             return {**snapshot(sorted(output, key=repr)), "kind": "a set"}
     return {"kind": f"of the type {type(output).__name__}"}
+
+
+def with_tolerance(recorded: Snapshot, tolerance: float) -> Snapshot:
+    if "items" not in recorded:
+        return recorded | {"tolerance": tolerance}
+    items = {key: with_tolerance(item, tolerance) for key, item in recorded["items"].items()}
+    return recorded | {"items": items}
 
 
 def array_snapshot(container: str, array: Tensor) -> Snapshot:
@@ -65,11 +83,19 @@ def mismatch(name: str, found: Snapshot, expected: Snapshot) -> str:
     shape = expected["shape"]
     if found["shape"] != shape:
         return f"Expected {name} to have the shape {shape}, but it has {found['shape']}."
-    if same_values(found["values"], expected["values"]):
+    if same_values(found["values"], expected["values"], expected.get("tolerance")):
         return ""
+    if name.startswith("whether "):
+        answer = "yes" if expected["values"][0] else "no"
+        return f"The check asks {name}. The answer should be {answer}, and is not."
     if shape:
         return f"The shape of {name} is right, but the values are not."
-    return f"Expected {name} to be {expected['values'][0]!r}, but it is {found['values'][0]!r}."
+    wanted, given = (
+        f"{x:.6g}" if isinstance(x, float) else repr(x)
+        for x in (expected["values"][0], found["values"][0])
+    )
+    about = "about " * ("tolerance" in expected)
+    return f"Expected {name} to be {about}{wanted}, but it is {given}."
 
 
 def items_mismatch(name: str, found: dict[str, Snapshot], expected: dict[str, Snapshot]) -> str:
@@ -83,8 +109,10 @@ def items_mismatch(name: str, found: dict[str, Snapshot], expected: dict[str, Sn
     return ""
 
 
-def same_values(found: list[Any], expected: list[Any]) -> bool:
+def same_values(found: list[Any], expected: list[Any], tolerance: float | None) -> bool:
     if not (expected and isinstance(expected[0], float)) or len(found) != len(expected):
         return found == expected
     largest = max([1, *(abs(value) for value in expected if math.isfinite(value))])
-    return np.allclose(found, expected, rtol=0, atol=TOLERANCE * largest, equal_nan=True)
+    return np.allclose(
+        found, expected, rtol=0, atol=tolerance or TOLERANCE * largest, equal_nan=True
+    )

@@ -6,11 +6,13 @@ exercise with stand-ins, so that one mistake does not fail the other exercises.
 """
 
 import zlib
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 Outputs = dict[str, Any]  # tensors, numbers, strings, or lists and dicts of them
 GRADIENT = "gradient"
@@ -33,6 +35,9 @@ class SeededInputs:
 
     def normal(self, name: str, *shape: int) -> Tensor:
         return torch.tensor(self.stream(name).standard_normal(shape), dtype=torch.float32)
+
+    def uniform(self, name: str, *shape: int) -> Tensor:
+        return torch.tensor(self.stream(name).uniform(1e-6, 1 - 1e-6, shape), dtype=torch.float32)
 
     def unit(self, name: str, *shape: int) -> Tensor:
         return nn.functional.normalize(self.normal(name, *shape), dim=-1)
@@ -62,3 +67,30 @@ def with_gradient(inputs: SeededInputs, outputs: Outputs, learned: list[Tensor])
         total.backward()
     sizes = [0.0 if x.grad is None else x.grad.norm().item() for x in learned]
     return {**outputs, GRADIENT: torch.tensor(sizes)}
+
+
+class Unchanged:
+    """Remembers a trial's tensors, to tell later whether the student's code has changed them."""
+
+    def __init__(self, *tensors: Tensor):
+        self.pairs = [(tensor, tensor.detach().clone()) for tensor in tensors]
+
+    def outputs(self, also: bool = False) -> Outputs:
+        changed = any(not torch.equal(now, before) for now, before in self.pairs)
+        return {"whether what it was given has changed": changed or also}
+
+
+class NewTensors(TorchFunctionMode):
+    """While active, it notes the size of the largest new tensor of floats. Views do not count."""
+
+    largest = 0
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if isinstance(result, Tensor) and result.is_floating_point():
+            given = [x.untyped_storage().data_ptr() for x in args if isinstance(x, Tensor)]
+            if result.untyped_storage().data_ptr() not in given:
+                self.largest = max(self.largest, result.numel())
+        return result

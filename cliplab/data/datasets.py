@@ -109,7 +109,10 @@ def load_dataset(name: str, split: str = "test", data_dir: str | Path | None = N
 
     root = user_path(name)
     if not root.is_dir():
-        raise InputError(f"{name} is not a data set. Use cifar10, cifar100 or a folder.")
+        raise InputError(
+            f"{name} is not a data set with one class for each image. "
+            "Use cifar10, cifar100 or a folder."
+        )
     parts = split_folders(root) or {split: root}
     spelled = [class_name(folder.name) for part in parts.values() for folder in subfolders(part)]
     if len({clean(text) for text in spelled}) < 2:

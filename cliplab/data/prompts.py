@@ -71,3 +71,17 @@ def prompt_set(
     if "{}" not in name:
         raise InputError(f"{name} is not paper, superclass, a file, or a template with {{}}.")
     return fill([name], words)
+
+
+def prompt_sets(
+    templates: list[str] | None, names: list[str] | None, classes: list[str], words: list[str]
+) -> dict[str, list[list[str]]]:
+    """The prompts to compare: the templates as one set, and then each named set."""
+    sets = {}
+    if templates:
+        templates = distinct_labels(map(check_template, templates))
+        name = templates[0] if len(templates) == 1 else f"{len(templates)} templates"
+        sets[name] = fill(templates, words)
+    for name in names or ([] if sets else ["paper"]):
+        sets[name] = prompt_set(name, classes, words)
+    return sets

@@ -16,7 +16,9 @@ HEADER_WITHIN = 50  # lines, to leave room for a title
 QUOTE_REMEDY = 'Put quotes around the whole text, and write each quote within it twice ("").'
 
 
-def read_table(path: Path, columns: Mapping[str, Sequence[str]]) -> list[tuple[int, list[str]]]:
+def read_table(
+    path: Path, columns: Mapping[str, Sequence[str]], may_be_empty: str = ""
+) -> list[tuple[int, list[str]]]:
     """Each row's line number and wanted cells. `columns` gives other names for each column."""
     if not path.is_file():
         raise InputError(f"{path} is not a file. Check the path.")
@@ -48,7 +50,7 @@ def read_table(path: Path, columns: Mapping[str, Sequence[str]]) -> list[tuple[i
                 f"Put quotes around text that holds {separator!r}."
             )
         for name, index in zip(columns, indices, strict=True):
-            if not cells[index]:
+            if not cells[index] and name != may_be_empty:
                 raise InputError(f"{where} has no {name}. Fill it in, or delete the line.")
         rows.append((line, [cells[index] for index in indices]))
     if not rows:
@@ -117,7 +119,7 @@ def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[objec
     """A CSV file. The byte-order mark tells Excel that it is UTF-8."""
     with atomic(path) as draft, draft.open("w", encoding="utf-8-sig", newline="") as file:
         writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
-        writer.writerow(header)
+        writer.writerow(map(escape_formula, header))
         writer.writerows([escape_formula(cell) for cell in row] for row in rows)
 
 

@@ -12,17 +12,20 @@ The constants were chosen on CIFAR-100's training images.
 """
 
 import dataclasses
+import math
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from cliplab import labs
 from cliplab.console import note
 from cliplab.evaluate.predictions import Predictions
 from cliplab.loaded_model import LoadedModel
 
 MIN_IMAGES_PER_CLASS = 8  # with fewer, most of an image's neighbours are of other classes
 NEIGHBOURS = 15
+MAX_BIAS_STEP = math.log(1e9)  # for a class that no image is given to
 MAX_CANDIDATES = 20_000  # for neighbours; beyond that, time would grow with the square
 # How much each kind of evidence counts, beside the zero-shot logits.
 FIRST_VOTE_WEIGHT, SECOND_VOTE_WEIGHT, DISCRIMINANT_WEIGHT = 1.3, 0.35, 0.22
@@ -100,11 +103,11 @@ def neighbours_mean(logits: Tensor, neighbours: Tensor) -> Tensor:
 
 
 def balance(logits: Tensor, balancing: float) -> Tensor:
-    """Sinkhorn balancing: add a bias per class. At balancing=1, all classes get equal shares."""
+    """Sinkhorn balancing, damped by `balancing`. At 1, all classes get equal shares."""
     bias = torch.zeros(logits.shape[1])
     for _ in range(30 if balancing else 0):
-        share = (logits + bias).softmax(dim=1).mean(dim=0) * len(bias)  # 1 is an equal share
-        bias = balancing * (bias - share.clamp(min=1e-9).log())
+        step = labs.lab2.sinkhorn_bias(logits + bias, 1).clamp(max=MAX_BIAS_STEP)
+        bias = balancing * (bias + step)
     return logits + bias
 
 

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 
-from cliplab.evaluate.confidence import calibration_error, reliability
+from cliplab.evaluate.confidence import calibration_of
 from cliplab.evaluate.fonts import add_fallback_fonts
 from cliplab.evaluate.predictions import Predictions
 
@@ -58,10 +58,9 @@ def reliability_diagram(runs: Mapping[str, Predictions]) -> Figure:
     figure, axes = new_chart(5, 4.6)
     axes.plot([0, 1], [0, 1], color="grey", linestyle=":")
     for name, run in runs.items():
-        bins = reliability(run.confidence, run.correct)
-        x, y = [b.confidence for b in bins], [b.accuracy for b in bins]
-        error = calibration_error(run.confidence, run.correct)
-        sizes = [8 + 400 * b.count / len(run.dataset) for b in bins]
+        error, counts, confidence, accuracy = calibration_of(run)
+        x, y = confidence[counts > 0], accuracy[counts > 0]
+        sizes = 8 + 400 * counts[counts > 0] / len(run.dataset)
         axes.plot(x, y, linewidth=1)
         axes.scatter(x, y, sizes, label=f"{name}: error {error:.3f}".replace("$", r"\$"))
     axes.set(xlabel="Confidence", ylabel="Share that is right", xlim=(0, 1.02), ylim=(0, 1.02))

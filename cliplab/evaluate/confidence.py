@@ -5,22 +5,20 @@ A classifier is calibrated if, of the answers that it gives 80%, 80% are right.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
 from cliplab import labs
 from cliplab.errors import InputError
+from cliplab.evaluate.predictions import Predictions
 
+if TYPE_CHECKING:
+    from labs.lab2 import Calibration
 
-@dataclass(frozen=True)
-class Bin:
-    """The answers whose confidence lies in one narrow range."""
-
-    count: int
-    confidence: float  # their mean, from 0 to 1
-    accuracy: float  # the share that is right, from 0 to 1
+BINS = 15
+RESAMPLES = 2000
 
 
 def zero_shot_confidence(sims: Sequence[float] | Tensor, tau: float) -> tuple[int, float]:
@@ -39,30 +37,31 @@ def zero_shot_confidence(sims: Sequence[float] | Tensor, tau: float) -> tuple[in
     return index, round(probabilities[index].item(), 4)
 
 
-def reliability(confidence: Tensor, correct: Tensor, bins: int = 15) -> list[Bin]:
-    """The answers, sorted into equal ranges of confidence. Empty ranges are left out."""
-    place = ((confidence * bins).ceil() - 1).clamp(0, bins - 1)
-    members = [place == i for i in place.unique()]
-    return [
-        Bin(int(rows.sum()), confidence[rows].mean().item(), correct[rows].float().mean().item())
-        for rows in members
-    ]
-
-
-def calibration_error(confidence: Tensor, correct: Tensor) -> float:
-    """The expected calibration error: the mean gap between confidence and accuracy, 0 to 1."""
-    bins = reliability(confidence, correct)
-    return sum(b.count * abs(b.confidence - b.accuracy) for b in bins) / len(confidence)
+def calibration_of(run: Predictions) -> "Calibration":
+    """The reliability diagram's bins, and the calibration error."""
+    probabilities = labs.lab2.stable_softmax(run.logits)
+    confidence = probabilities.gather(1, run.predicted[:, None])[:, 0]
+    return labs.lab2.Calibration(*labs.lab2.calibration(confidence, run.correct, BINS))
 
 
 def fit_temperature(logits: Tensor, labels: Tensor) -> float:
-    """The divisor of the logits, from 0.1 to 10, at which mean confidence equals accuracy."""
-    best, predicted = logits.max(dim=1)
-    # Laplace smoothing: with few images, an accuracy of 100% must not be taken as certainty.
-    accuracy = (int((predicted == labels).sum()) + 1) / (len(labels) + 2)
-    low, high = 0.1, 10.0
-    for _ in range(16):  # confidence falls as the temperature rises, so use bisection
-        middle = math.sqrt(low * high)
-        confidence = (best / middle - (logits / middle).logsumexp(dim=1)).exp().mean()
-        low, high = (middle, high) if confidence > accuracy else (low, middle)
-    return math.sqrt(low * high)
+    """Lab 2's temperature, made safe for few images.
+
+    If all of them are right, the likeliest temperature is 0, which claims certainty. So one
+    mistake is added: a typical image again, labelled with its second choice.
+    """
+    top = logits.topk(2, dim=1)
+    row = (top.values[:, 0] - top.values[:, 1]).median(dim=0).indices
+    logits, labels = (
+        torch.cat([logits, logits[row, None]]),
+        torch.cat([labels, top.indices[row, 1:]]),
+    )
+    return float(labs.lab2.fit_temperature(logits, labels))
+
+
+def gain_interval(first: Predictions, second: Predictions) -> tuple[float, float]:
+    """The 95% interval of the second's gain in top-1. The same runs give the same interval."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        low, high = labs.lab2.paired_bootstrap(first.correct, second.correct, RESAMPLES)
+    return float(low), float(high)

@@ -14,7 +14,6 @@ from cliplab import labs
 from cliplab.data.datasets import Dataset, balanced_order
 from cliplab.evaluate.adapt import whitening
 from cliplab.evaluate.confidence import fit_temperature
-from cliplab.evaluate.minimise import minimise
 from cliplab.evaluate.predictions import Predictions
 
 # Tried from the strongest down, and divided by the number of training images.
@@ -53,24 +52,17 @@ class ProbeFitter:
         self.whitened, self.matrix = whitened / spread, self.matrix / spread
         self.zero_shot_weight = ZERO_SHOT_SCALE * class_features
         self.start = centred @ self.zero_shot_weight.T  # [images, classes]
-        self.values = torch.zeros(class_features.numel() + len(class_features))
+        self.weight, self.bias = torch.zeros_like(class_features), torch.zeros(len(class_features))
 
-    def unpack(self, values: Tensor) -> tuple[Tensor, Tensor]:
-        """The weight and the bias, from the one vector that is optimised."""
-        weight, bias = values.split([self.zero_shot_weight.numel(), len(self.zero_shot_weight)])
-        return weight.view_as(self.zero_shot_weight), bias
-
+    @torch.enable_grad()
     def fit(self, rows: list[int], labels: Tensor, penalty: float) -> Probe:
         """Fit a probe to the images in these rows."""
-        examples = (self.start[rows], self.whitened[rows], labels[rows])
-
-        def loss_of(values: Tensor) -> Tensor:
-            weight, bias = self.unpack(values)
-            loss = labs.lab2.probe_loss(*examples, weight, bias, penalty / len(rows))
-            return loss + bias.square().sum() / len(rows)  # keeps a rare class's bias finite
-
-        self.values = minimise(loss_of, self.values)
-        weight, bias = self.unpack(self.values)
+        examples = (self.whitened[rows], labels[rows], self.start[rows])
+        weight, bias = labs.lab2.fit_probe(*examples, self.weight, self.bias, penalty / len(rows))
+        # A class with no image here would sink without limit. It keeps its zero-shot logit.
+        is_present = labels[rows].bincount(minlength=len(bias)) > 0
+        bias = torch.where(is_present, bias - bias[is_present].mean(), 0)
+        self.weight, self.bias = weight, bias
         weight = weight @ self.matrix.T + self.zero_shot_weight
         return Probe(weight, bias - weight @ self.mean, penalty)
 

@@ -10,10 +10,11 @@ import jinja2
 import matplotlib
 from matplotlib.figure import Figure
 
+from cliplab import labs
 from cliplab.data.images import ImageSource
 from cliplab.data.tables import write_table
 from cliplab.evaluate import charts
-from cliplab.evaluate.confidence import calibration_error
+from cliplab.evaluate.confidence import calibration_of
 from cliplab.evaluate.predictions import Cost, Predictions
 from cliplab.evaluate.sheet import thumbnail
 from cliplab.files import atomic
@@ -40,15 +41,19 @@ def write_report(
         columns.append([round(p, 4) for p in run.confidence.tolist()])
     write_table(folder / "predictions.csv", header, zip(*columns, strict=True))
 
+    errors: dict[str, float] = {}
+    with labs.optional("Calibration", 2):
+        errors = {name: calibration_of(run).error for name, run in runs.items()}
+        figures = {"Reliability": charts.reliability_diagram(runs), **(figures or {})}
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     page = environment.from_string(TEMPLATE.read_text(encoding="utf-8")).render(
         title=title,
         dataset=dataset,
         runs=runs,
         costs=costs,
-        figures={"Reliability": charts.reliability_diagram(runs), **(figures or {})},
+        figures=figures or {},
         confusion_matrix=charts.confusion_matrix,
-        calibration_error=calibration_error,
+        calibration_errors=errors,
         figure_address=figure_address,
         image_address=image_address,
     )

@@ -11,7 +11,6 @@ from cliplab.data.pairs import Pairs
 from cliplab.embed.encoder import Encoder
 
 KS = (1, 5, 10)
-QUERIES_AT_ONCE = 1000  # all scores at once would need memory for queries x items
 
 
 @dataclass(frozen=True)
@@ -34,29 +33,11 @@ class EncodedPairs:
     image_ids: Tensor  # [captions], the row of each caption's image
 
 
-def recalls(
-    queries: Tensor, query_ids: Tensor, items: Tensor, item_ids: Tensor
-) -> dict[str, float]:
-    """The percentage of queries that find a match, as {"r1": ..., "r5": ..., "r10": ...}."""
-    hits = dict.fromkeys(KS, 0)
-    for rows in torch.arange(len(queries)).split(QUERIES_AT_ONCE):
-        scores = queries[rows] @ items.T  # [queries, items]
-        for k in KS:
-            found = labs.lab3.found_in_top_k(scores, query_ids[rows], item_ids, min(k, len(items)))
-            hits[k] += int(found.sum())
-    return {f"r{k}": 100 * hits[k] / len(queries) for k in KS}
-
-
 def measure_retrieval(images: Tensor, captions: Tensor, image_ids: Tensor) -> Retrieval:
     """Recall in both directions, from features. Any of an image's captions is a match."""
-    images, captions = F.normalize(images), F.normalize(captions)
-    own_ids = torch.arange(len(images))
-    return Retrieval(
-        len(images),
-        len(captions),
-        text_to_image=recalls(captions, image_ids, images, own_ids),
-        image_to_text=recalls(images, own_ids, captions, image_ids),
-    )
+    both = labs.lab3.recall_both_ways(F.normalize(images), F.normalize(captions), image_ids, KS)
+    by_k = ({f"r{k}": float(x) for k, x in zip(KS, recalls, strict=True)} for recalls in both)
+    return Retrieval(len(images), len(captions), *by_k)
 
 
 def encode_pairs(encoder: Encoder, pairs: Pairs) -> EncodedPairs:

@@ -4,10 +4,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import torch
 import torch.nn.functional as F
 
+from cliplab import labs
 from cliplab.embed.encoder import Encoder
 from cliplab.errors import InputError
+
+Part = str | Path  # a description, or an example photo
+# Both were chosen on 128 of COCO's training photos.
+MINUS_WEIGHT = 0.5  # at 1, the results would be whatever is least like that part
+PHOTO_WEIGHT = 0.25  # cosines with a photo spread about four times as wide as those with a text
+CHUNK = 100_000
 
 
 @dataclass(frozen=True)
@@ -17,13 +25,27 @@ class Match:
 
 
 def search(
-    encoder: Encoder, photos: Sequence[Path], query: str | Path, top_k: int = 12
+    encoder: Encoder,
+    photos: Sequence[Path],
+    query: Part,
+    top_k: int = 12,
+    plus: Sequence[Part] = (),
+    minus: Sequence[Part] = (),
 ) -> list[Match]:
-    """The best photos for a description (a str) or an example image (a Path), best first."""
-    if isinstance(query, str) and not query.strip():
+    """The best photos for the query, with more of `plus` and less of `minus`. Best first."""
+    parts = [query, *plus, *minus]
+    if any(isinstance(part, str) and not part.strip() for part in parts):
         raise InputError('The query is empty. Describe a photo, as in "a dog in the snow".')
-    wanted = encoder.texts([query]) if isinstance(query, str) else encoder.images([query])
+    features = [encoder.texts([x]) if isinstance(x, str) else encoder.images([x]) for x in parts]
+    weights = torch.tensor([1.0] * (1 + len(plus)) + [-MINUS_WEIGHT] * len(minus))
+    weights *= torch.tensor([1 if isinstance(part, str) else PHOTO_WEIGHT for part in parts])
+    wanted = labs.lab3.combine_query(torch.cat(features), weights)
+    if not wanted.isfinite().all() or not wanted.any():
+        raise InputError("The parts of this query cancel out. Leave one of them out.")
     found = encoder.readable_images(photos)
-    cosines = F.normalize(found.features) @ F.normalize(wanted)[0]  # [photos]
-    best = cosines.argsort(descending=True, stable=True)[:top_k].tolist()
-    return [Match(str(photos[found.rows[i]]), cosines[i].item()) for i in best]
+    count, items = min(top_k, len(found.rows)), F.normalize(found.features)
+    cosines, rows = labs.lab3.best_matches(wanted[None], items, count, CHUNK)
+    best = zip(rows[0].tolist(), cosines[0].tolist(), strict=True)
+    # Copies of a photo have equal cosines, and are listed in the order of the folder.
+    in_order = sorted(best, key=lambda match: (-match[1], match[0]))
+    return [Match(str(photos[found.rows[row]]), cosine) for row, cosine in in_order]

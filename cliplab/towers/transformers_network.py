@@ -72,6 +72,8 @@ def load_network(path: Path, kind: str) -> TransformersNetwork:
             f"The weights in {path} do not fit its config: {len(faults)} are missing or of "
             f"another shape, such as {faults[0]}. Copy the whole folder again."
         )
+    # These rename the weights on saving. The cache cannot describe them, and would store nothing.
+    vars(model).pop("_weight_conversions", None)
     return TransformersNetwork(model, transformers.__version__).eval()
 
 

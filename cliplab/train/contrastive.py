@@ -78,6 +78,8 @@ class Contrastive:
             self.model = model = with_geometric_mlps(model, last_blocks)
         self.new_parameters: Sequence[Tensor] = additions(model)
         self.towers = TrainingTowers(model, data.pixels, data.texts, last_blocks)
+        if interpolate:  # if this exercise is open, say so now, and not after the first epoch
+            labs.lab4.interpolate_weights({}, {}, interpolate)
         trained = [(name, p) for name, p in model.named_parameters() if p.requires_grad]
         self.original = {name: p.detach().clone() for name, p in trained if interpolate}
 
@@ -105,5 +107,6 @@ class Contrastive:
 
     def finished_weights(self) -> Weights:
         weights = self.model.state_dict()
-        weights |= {k: weights[k].lerp(w, self.interpolate) for k, w in self.original.items()}
+        if self.interpolate:
+            weights = labs.lab4.interpolate_weights(self.original, weights, self.interpolate)
         return fold_geometric(weights)

@@ -32,7 +32,7 @@ from cliplab.files import newest, replacing
 from cliplab.towers.devices import has_native_bfloat16
 from cliplab.train.precision import LossScale, autocast, best_precision
 from cliplab.train.processes import average_gradients, is_leader
-from cliplab.train.step import Recipe, clip_gradients, learning_rate, make_optimizer
+from cliplab.train.step import MAX_GRAD_NORM, Recipe, make_optimizer, rate_at
 
 SAVE_SECONDS = 120  # within an epoch; the most work that a kill can lose
 
@@ -81,7 +81,6 @@ class Run:
         self.parameters = [p for p in objective.model.parameters() if p.requires_grad]
         self.device = self.parameters[0].device
         self.optimizer = make_optimizer(self.parameters, recipe, objective.new_parameters)
-        self.optimizer.register_step_pre_hook(self.prepare_gradients)
         self.steps_per_epoch = math.ceil(len(objective.train_rows) / recipe.batch_size)
         self.settings = {**asdict(recipe), **objective.settings}
         # These two may change on resuming, so that a run can move to another machine.
@@ -118,42 +117,56 @@ class Run:
         self.seed(-1 - epoch)
         batches = rows[torch.randperm(len(rows))].tensor_split(self.steps_per_epoch)
         batches = batches[state.step - epoch * self.steps_per_epoch :]
-        saved_at = time.monotonic()
-        with progress(f"Epoch {epoch + 1}", len(batches), "step", show=is_leader()) as bar:
-            for batch in batches:
-                loss, accuracy = self.take_step(batch)
-                sums = zip(state.sums, (loss, accuracy, 1), strict=True)
-                state.sums = [total + x * len(batch) for total, x in sums]
-                bar.set_postfix_str(f"loss {state.sums[0] / state.sums[2]:.3f}", refresh=False)
-                bar.update()
-                if time.monotonic() - saved_at > SAVE_SECONDS:
-                    self.save_last()
-                    saved_at = time.monotonic()
+        if batches:  # a kill may have come between the last step and the validation
+            self.take_steps(batches, f"Epoch {epoch + 1}")
 
-    def take_step(self, batch: Tensor) -> tuple[float, float]:
-        """Train on one batch, and return its loss and accuracy."""
-        self.seed(self.state.step)
-        rate = learning_rate(self.recipe, self.state.step, self.steps_per_epoch)
-        for group in self.optimizer.param_groups:
-            group["lr"] = rate * group.get("lr_factor", 1)
-        accuracy = 0.0
+    def take_steps(self, batches: Sequence[Tensor], name: str = "Training") -> None:
+        """Run lab 4's loop on the batches. The bookkeeping hangs on the optimiser's hooks."""
+        state, saved_at = self.state, time.monotonic()
+        results: list[float] = []  # what the newest batch adds to state.sums
 
-        def compute_loss() -> Tensor:
-            nonlocal accuracy
+        def loss_of(batch: Tensor) -> Tensor:
+            self.seed(state.step)
             loss, accuracy = self.measure(batch, training=True)
-            return self.state.loss_scale.apply(loss) if self.state.precision == "float16" else loss
+            results[:] = [x * len(batch) for x in (loss.item(), accuracy, 1)]
+            return state.loss_scale.apply(loss) if state.precision == "float16" else loss
 
-        loss = labs.lab4.training_step(compute_loss, self.optimizer)
-        self.objective.constrain()
-        self.state.step += 1
-        return loss, accuracy
+        def before_step(*_: object) -> None:
+            for group in self.optimizer.param_groups:
+                group["lr"] *= group.get("lr_factor", 1)
 
-    def prepare_gradients(self, *_: object) -> None:
-        """The optimiser calls this at the start of each step."""
+        def after_step(*_: object) -> None:
+            nonlocal saved_at
+            self.objective.constrain()
+            state.step += 1
+            state.sums = [total + x for total, x in zip(state.sums, results, strict=True)]
+            bar.set_postfix_str(f"loss {state.sums[0] / state.sums[2]:.3f}", refresh=False)
+            bar.update()
+            if time.monotonic() - saved_at > SAVE_SECONDS:
+                self.save_last()
+                saved_at = time.monotonic()
+
+        with (
+            progress(name, len(batches), "step", show=is_leader()) as bar,
+            self.optimizer.register_step_pre_hook(before_step),
+            self.optimizer.register_step_post_hook(after_step),
+        ):
+            steps = (self.optimizer, self.rate_at, self.clip, state.step)
+            labs.lab4.train_epoch(batches, loss_of, *steps)
+
+    def rate_at(self, step: int) -> float:
+        return rate_at(self.recipe, self.steps_per_epoch, step)
+
+    def clip(self) -> None:
+        """Clipping needs the true gradient: averaged over the processes, and scaled back."""
         average_gradients(self.parameters)
         if self.state.precision == "float16":
             self.state.loss_scale.undo(self.parameters)
-        clip_gradients(self.parameters)
+        has_gradient = any(p.grad is not None for p in self.parameters)  # not after an overflow
+        if has_gradient and not math.isfinite(
+            labs.lab4.clip_gradients(self.parameters, MAX_GRAD_NORM)
+        ):
+            raise FloatingPointError
 
     def measure(self, rows: Tensor, training: bool) -> tuple[Tensor, float]:
         with autocast(self.device, self.state.precision):
@@ -177,7 +190,7 @@ class Run:
             "accuracy": state.sums[1] / state.sums[2],
             "validation_loss": sum(loss.item() for loss, _ in results) / len(results),
             "validation_accuracy": sum(accuracy for _, accuracy in results) / len(results),
-            "lr": learning_rate(self.recipe, state.step - 1, self.steps_per_epoch),
+            "lr": self.rate_at(state.step - 1),
         }
         state.history.append(row)
         state.sums = [0, 0, 0]

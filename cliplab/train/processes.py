@@ -7,9 +7,9 @@ from contextlib import contextmanager
 import torch
 import torch.distributed as dist
 from torch import Tensor
-from torch.utils.checkpoint import checkpoint
 
 from cliplab.errors import InputError
+from cliplab.train.micro_batches import with_gradient_caching
 
 
 @contextmanager
@@ -49,33 +49,14 @@ def forward_in_parts(
     rows: Tensor,
     micro_batch: int | None,
 ) -> Tensor:
-    """network(rows), of which each process computes a share, a micro-batch at a time.
-
-    A contrastive loss needs all of the batch's features at once, so adding up the
-    gradients of small batches would lose negatives. Instead each micro-batch keeps
-    only its features, and is computed again when the gradient comes back to it.
-    """
-
-    def seeded(part: Tensor, seed: int) -> Tensor:
-        """Both runs of a micro-batch must drop the same units, or its gradient is wrong."""
-        with torch.random.fork_rng(devices=[]):  # all processes keep drawing the same batches
-            torch.manual_seed(seed % 2**32)
-            return network(part)
-
+    """network(rows), of which each process computes a share, a micro-batch at a time."""
     rank, count = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
     start, end = (len(rows) * i // count for i in (rank, rank + 1))
     mine = rows[start:end] if end > start else rows[:1]
     if micro_batch is None or len(mine) <= micro_batch:
         outputs = network(mine)
     else:
-        # torch's own replay of random numbers covers only some devices, so each part has a seed.
-        seed = torch.initial_seed() + 7919 * (1 + start)
-        outputs = torch.cat(
-            [
-                checkpoint(seeded, part, seed + i, use_reentrant=False, preserve_rng_state=False)
-                for i, part in enumerate(mine.split(micro_batch))
-            ]
-        )
+        outputs = with_gradient_caching(network, mine, micro_batch)
     outputs = outputs.float()[: end - start]
     if count == 1:
         return outputs

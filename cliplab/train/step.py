@@ -1,13 +1,15 @@
 """The settings of a training step: the recipe, the optimiser and the learning rate."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from cliplab import labs
+
 MAX_GRAD_NORM = 1.0
+WARMUP_SHARE = 0.1
 NEW_PARAMETER_LR_FACTOR = 10
 
 
@@ -49,18 +51,9 @@ def make_optimizer(
     return optimizer
 
 
-def clip_gradients(parameters: Sequence[Tensor]) -> None:
-    """Shorten the whole gradient to MAX_GRAD_NORM. A non-finite one raises FloatingPointError."""
-    norm = torch.nn.utils.get_total_norm([p.grad for p in parameters if p.grad is not None])
-    if not norm.isfinite():
-        raise FloatingPointError
-    if norm > MAX_GRAD_NORM:
-        torch.nn.utils.clip_grads_with_norm_(parameters, MAX_GRAD_NORM, norm)
-
-
-def learning_rate(recipe: Recipe, step: int, steps_per_epoch: int) -> float:
+def rate_at(recipe: Recipe, steps_per_epoch: int, step: int) -> float:
+    """The learning rate that the recipe's schedule gives this step."""
     if recipe.schedule == "halve":
         return recipe.lr / 2 ** (step // steps_per_epoch // 5)
     steps = recipe.epochs * steps_per_epoch
-    warm = min(1, (step + 1) / (0.1 * steps))
-    return recipe.lr * warm * (1 + math.cos(math.pi * step / steps)) / 2
+    return float(labs.lab4.learning_rate(step, steps, WARMUP_SHARE * steps, recipe.lr))

@@ -11,6 +11,7 @@ def search() -> Namespace:
 
         cliplab search ~/Pictures "a dog in the snow"
         cliplab search ~/Pictures --image_path=example.jpg
+        cliplab search ~/Pictures "a beach" --plus=example.jpg --minus="people"
 
     The first search reads every photo. Later ones read only what is new or changed.
     """
@@ -18,13 +19,18 @@ def search() -> Namespace:
     add = parser.add_argument
     add("folder", type=flags.path, help="the photos, with all subfolders")
     add("words", nargs="*", help="what to look for")
-    add("--image_path", type=flags.path, help="an example to look for instead")
+    add("--image_path", type=flags.path, help="an example to look for")
+    add("--plus", action="append", default=[], help="a text or a photo to add; repeat it")
+    add("--minus", action="append", default=[], help="a text or a photo to subtract; repeat it")
+    add("--paths", action="store_true", help="print only the paths, for a pipe")
     add("--top_k", type=flags.positive, default=12, help="photos to show (default: 12)")
     add("--out", type=flags.path, help="a new .png or .jpg, or a folder (default: in the cache)")
     flags.add_model_flags(parser)
     args = parser.parse_intermixed_args()
-    if bool(args.words) == bool(args.image_path):
-        parser.error("give either a description or --image_path")
+    if not (args.words or args.image_path or args.plus):
+        parser.error("give a description, or an example as --image_path")
+    if args.paths and args.json:
+        parser.error("give either --paths or --json")
     return args
 
 
@@ -36,7 +42,7 @@ def zero_shot() -> Namespace:
     """
     parser = flags.Parser(zero_shot.__doc__)
     add = parser.add_argument
-    flags.add_dataset_flag(parser, "cifar100")
+    flags.add_dataset_flag(parser, "cifar100", multilabel=True)
     add("--prompt_template", action="append", help='such as "a photo of a {}."; repeat to average')
     add(
         "--prompts",
@@ -91,7 +97,7 @@ def compare() -> Namespace:
     add("--model", action="append", required=True, help="a name, a file or a run; repeat it")
     flags.add_pairs_flag(parser)
     add("--centre_on", type=flags.path, help="add the first model, less the means of these pairs")
-    flags.add_dataset_flag(parser, "cifar100")
+    flags.add_dataset_flag(parser, "cifar100", multilabel=True)
     add("--num_train", type=flags.positive, default=images, help="for the probe (%(default)s)")
     flags.add_sample_flags(parser, f"{images} of --dataset")
     flags.add_fast_flag(parser)
