@@ -16,19 +16,34 @@ PATHS = sorted(ROOT.glob("notebooks/*.ipynb"))
 # What each notebook must print, and how many pictures it must draw.
 NOTEBOOKS = {
     "lab1_clip": (r"a cat +\d+\.\d%", 4),
-    "lab2_beyond_zero_shot": (r"top-1 (8[5-9]|9[0-5])\.\d%", 4),
-    "lab3_retrieval": (r"text_to_image=\{'r1': (7|8|10)\d\.", 2),
-    "lab4_training": (r"[2-6]\d\.\d%  a photo of a \{\}", 3),
+    "lab2_beyond_zero_shot": (r"zero-shot: (8|9)\d\.\d%(?s:.*)the prompt: (8|9)\d\.\d% ->", 6),
+    "lab3_retrieval": (r"R@1: (8|9)\d\.\d -> (8|9)\d\.\d(?s:.*)50: (8|9)\d\.\d", 4),
+    "lab4_training": (r"accumulate [1-9]\d+\.\d%.*\ncache 0\.0%, 0\.0%", 3),
     "lab5_looking_inside": (r"gap 0\.[89]\d+\ncentred 0\.0", 5),
     "lab6_generation": (r"the suit\? .*'orange'", 3),
 }
+# The notebooks' own sizes would take ten minutes.
+SMALL_SIZES = {
+    "DATASET, TEST_IMAGES, TRAINING_IMAGES, STEPS": '"cifar10", 100, 40, 2',
+    "FOLDER, TEST_IMAGES, BANK_IMAGES": "None, 60, 20",
+    "TRAINING_IMAGES, TUNING_IMAGES, DEV_IMAGES, CIFAR_IMAGES, EPOCHS": "24, 12, 10, 10, 1",
+    "BATCH_SIZES, SHARES": "[8], [0.5]",
+}
+
+
+def small_notebook(path):
+    notebook = nbformat.read(path, as_version=4)
+    for cell in notebook.cells:
+        for names, values in SMALL_SIZES.items():
+            cell.source = re.sub(f"(?m)^{names} = .*", f"{names} = {values}", cell.source)
+    return notebook
 
 
 @pytest.mark.parametrize("path", PATHS, ids=lambda path: path.stem)
 def test_a_notebook_shows_its_results(path, monkeypatch, request, tmp_path):
-    if "load_dataset" in path.read_text():
+    if re.search("load_dataset|read_pairs", path.read_text(encoding="utf-8")):
         monkeypatch.setenv("CLIPLAB_DATA", str(request.getfixturevalue("data")))
-    notebook = nbformat.read(path, as_version=4)
+    notebook = small_notebook(path)
     nbformat.validate(notebook)
     nbclient.execute(notebook, cwd=tmp_path, timeout=600)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]

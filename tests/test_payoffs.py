@@ -1,0 +1,97 @@
+"""Each exercise has a payoff: a command or a notebook that stops while it is blank."""
+
+import cProfile
+import re
+import shutil
+from contextlib import contextmanager
+
+import matplotlib
+import pytest
+from conftest import noise, tiny_clip
+from test_notebooks import PATHS, small_notebook
+
+import cliplab
+from cliplab.course.exercises import EXERCISES, graded
+from cliplab.course.regions import answer_lines, stub, with_answer
+from cliplab.notebook import update_module
+from cliplab.project import LABS, import_file
+
+TRAIN = "train --pairs=pairs.csv --dataset=none --epochs=1 --last_blocks=1 --out=run"
+COMMANDS = {
+    "classify --image_path=0.png": "mlp residual vit_tokens vit_output logits",
+    "classify --image_path=1.png": "text_positions text_output",
+    "eval --dataset=classes": "text_features image_features score predict ensemble",
+    "eval --dataset=classes --calibrate": "softmax calibration temperature",
+    "eval --dataset=classes --adapt": "sinkhorn",
+    "probe --dataset=classes": "probe",
+    "search classes red": "top_k query",
+    "retrieve --pairs=pairs.csv": "recall both_ways",
+    "eval --dataset=tags.csv": "average_precision presence",
+    TRAIN: "contrastive schedule clipping epoch interpolate",
+    f"{TRAIN} --micro_batch=4": "cache_features cache_backward",
+    "explain heatmap --image_path=0.png --text=red": "heatmap",
+    "explain gap --pairs=pairs.csv": "gap",
+    f"{TRAIN} --gated": "gate",
+}
+NOTEBOOKS = {
+    2: "bootstrap prompt_logits learn_prompt",
+    3: "hubs codes hamming rerank",
+    4: "infonce sigmoid lora_start lora_forward lora_merge",
+    6: "beam guidance",
+}
+COMMAND_OF = {name: line for line, names in COMMANDS.items() for name in names.split()}
+
+
+@contextmanager
+def blank(name):
+    """The exercise's module, in this process, as a handout has it."""
+    exercise = EXERCISES[name]
+    module, source = import_file(exercise.file), exercise.path.read_text(encoding="utf-8")
+    update_module(module, with_answer(source, name, stub(name)).encode())
+    try:
+        yield
+    finally:
+        update_module(module, source.encode())
+
+
+def test_every_exercise_has_a_payoff():
+    listed = [*COMMAND_OF, *(name for names in NOTEBOOKS.values() for name in names.split())]
+    assert sorted(listed) == sorted(exercise.name for exercise in graded(LABS))
+
+
+@pytest.mark.parametrize("name", COMMAND_OF)
+def test_a_command_stops_at_a_blank_exercise(name, run, tables, tiny_file, monkeypatch):
+    monkeypatch.chdir(tables)
+    shutil.copy(tiny_file, tables)
+    for i in range(20):
+        (tables / "classes" / "ab"[i % 2]).mkdir(parents=True, exist_ok=True)
+        noise(100 + i).save(tables / "classes" / "ab"[i % 2] / f"{i}.png")
+    with blank(name):
+        ran = run(*COMMAND_OF[name].split(), "--model=tiny.safetensors")
+    assert ran.status == 1 and f"is still a TODO. Exercise {name} is open" in ran.err
+
+
+@pytest.mark.parametrize("lab", NOTEBOOKS)
+def test_a_notebook_stops_at_a_blank_exercise(lab, data, monkeypatch):
+    """On a tiny model. A cell that calls an exercise is run again with that exercise blank."""
+    monkeypatch.setenv("CLIPLAB_DATA", str(data))
+    monkeypatch.setattr(cliplab, "load", lambda **_: (tiny_clip(), None), raising=False)
+    matplotlib.use("agg")
+    namespace, waiting = {"DEVICE": "cpu"}, NOTEBOOKS[lab].split()
+    _set_up, *cells = (x for x in small_notebook(PATHS[lab - 1]).cells if x.cell_type == "code")
+    for code in (re.sub(r"(?m)^%.*", "", cell.source) for cell in cells):
+        with cProfile.Profile() as profile:
+            exec(code, namespace)
+        called = [entry.code for entry in profile.getstats() if not isinstance(entry.code, str)]
+        for name in [name for name in waiting if is_among(name, called)]:
+            with blank(name), pytest.raises(NotImplementedError, match=f"Exercise {name} is open"):
+                exec(code, dict(namespace))
+            waiting.remove(name)
+    assert waiting == []
+
+
+def is_among(name, functions):
+    path = EXERCISES[name].path
+    first = answer_lines(path.read_text(encoding="utf-8"), name)[0]
+    own = (code for code in functions if code.co_filename == str(path))
+    return any(first == line for code in own for *_, line in code.co_lines())
