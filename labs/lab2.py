@@ -77,7 +77,7 @@ def paired_bootstrap(first: Tensor, second: Tensor, resamples: int) -> tuple[flo
     first and second are [images], and tell whether each classifier got that image right.
     From 60% to 62% is a gain of 2 points. Returns the lower and the upper end.
     """
-    # Exercise bootstrap: Do without SciPy.
+    # Exercise bootstrap: Do without SciPy. A Python loop over the images is too slow.
     gains = 100 * (second.float() - first.float())  # [images]
     means = torch.empty(resamples)
     for i in range(resamples):
@@ -144,7 +144,7 @@ def prompt_logits(
 ) -> Tensor:
     """Zero-shot logits [images, classes], for prompts whose first words are free vectors.
 
-    encode   the frozen text tower: [classes, seq, width] -> [classes, embed_dim], of any length
+    encode   the frozen text tower: [classes, seq, width] -> [classes, embed_dim], not of length 1
     context  [words, width]               the free vectors, which all classes share
     names    [classes, seq - words, width]  the embedded start token, name, end token and padding
     images   [images, embed_dim]          features of length 1

@@ -83,7 +83,8 @@ def average_precision(scores: Tensor, relevant: Tensor) -> float:
     """The average precision of one query, from 0 to 1.
 
     scores and relevant are [items], and at least one item is relevant. Items with equal
-    scores are retrieved together, so their order must not matter. There may be 100,000 items.
+    scores are retrieved together, so their order must not matter. There may be 100,000 items,
+    so a matrix of all pairs would not fit in memory.
     """
     # Exercise average_precision: Do without scikit-learn.
     ordered, order = scores.sort(descending=True)
@@ -98,8 +99,8 @@ def average_precision(scores: Tensor, relevant: Tensor) -> float:
 def presence_scores(cosines: Tensor, scale: float) -> Tensor:
     """A score for each class in each image. [images, crops, classes] -> [images, classes].
 
-    Each crop is classified as in lab 1, and has one vote to share out among the classes.
-    An image's scores are the shares of its votes, so they add up to 1.
+    Each crop is classified as in lab 1, and splits one vote among the classes by their
+    probabilities. An image's scores are the shares of its votes, so they add up to 1.
     """
     # Exercise presence: `scale` is the factor that CLIP learned.
     probabilities = (scale * cosines).softmax(dim=2)

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 def infonce(logits: Tensor) -> Tensor:
     """CLIP's loss, symmetric InfoNCE. logits is [images, texts], and image i matches text i."""
-    # Exercise infonce: The lesson has the equation.
+    # Exercise infonce: It must stay finite for logits of 100 and -100.
     own = torch.arange(len(logits), device=logits.device)
     image_loss = F.cross_entropy(logits, own)
     text_loss = F.cross_entropy(logits.T, own)
@@ -47,7 +47,10 @@ def sigmoid_loss(logits: Tensor, bias: Tensor) -> Tensor:
 
 
 def learning_rate(step: int, steps: int, warmup: float, peak: float) -> float:
-    """The rate for a step, from 0 to steps - 1: a linear warm-up, times a cosine decay."""
+    """The rate for a step, from 0 to steps - 1: a linear warm-up, times a cosine decay.
+
+    warmup is a number of steps, above 0, and need not be whole.
+    """
     # Exercise schedule: The lesson has the equation.
     rise = min(1, (step + 1) / warmup)
     decay = (1 + math.cos(math.pi * step / steps)) / 2
@@ -145,7 +148,7 @@ class LoRALinear(nn.Module):
         """
         super().__init__()
         self.linear, self.scale = linear, alpha / rank
-        # Exercise lora_start: Which of the two may start at zero? See the lesson.
+        # Exercise lora_start: Set self.down and self.up.
         linear.requires_grad_(False)
         outputs, inputs = linear.weight.shape
         device = linear.weight.device

@@ -117,6 +117,6 @@ def test_an_answer_is_a_set(parts, generator):
 
 def test_questions_from_a_spreadsheet(tables):
     text = "\ufeffMy quiz\n\nAnswer;Question;Image\n;;\nRed, Blue;which?;0.png\n"
-    (tables / "sheet.csv").write_text(text)
+    (tables / "sheet.csv").write_text(text, encoding="utf-8")
     pairs = read_questions(tables / "sheet.csv")
     assert (pairs.captions, pairs.answers) == (["which?"], ["blue, red"])

@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from conftest import noise
+from conftest import AWKWARD, noise
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -40,7 +40,7 @@ def test_class_names_and_superclasses(data):
 
 def test_class_folders(class_folder):
     dataset = load_dataset(str(class_folder))
-    assert dataset.classes == ["=red", "bleu été", "gr<e>en & $co$"]
+    assert dataset.classes == ["=red", "bleu été", AWKWARD]
     train, test = load_train_and_test(str(class_folder))
     assert sorted(train.images + test.images) == sorted(dataset.images)
     assert 0 < len(test) < len(train)

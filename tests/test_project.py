@@ -19,6 +19,7 @@ from cliplab.course.handout import write_handout
 from cliplab.explain.heatmap import Watcher
 
 BELOW_THE_LOADER = ("data", "towers", "loaded_model", "model", "errors", "files", "console")
+BELOW_THE_LOADER += ("defaults",)
 ROOT_FILES = ("model", "tokenizer", "clip_loader", "classify", "eval_cifar100")
 
 

@@ -14,6 +14,7 @@ torch.optim.SGD([torch.zeros(1)])  # the first optimiser imports much, which no 
 def softmax(module: Any, inputs: SeededInputs) -> Outputs:
     shifts = torch.tensor([[0.0], [3.0], [512.0], [-512.0]])
     logits = inputs.normal("x", 4, inputs.classes) + shifts
+    logits[1, :2] = torch.tensor([500.0, -500.0])
     given = Unchanged(logits)
     return {"probabilities": module.stable_softmax(logits), **given.outputs()}
 
@@ -40,7 +41,7 @@ def temperature(module: Any, inputs: SeededInputs) -> Outputs:
     outputs = {}
     for name, factor in (("overconfident", 3.0), ("underconfident", 0.4)):
         found = float(module.fit_temperature(factor * logits, labels))
-        outputs[f"the temperature for {name} logits"] = Roughly(found, 0.015 * factor)
+        outputs[f"the temperature for {name} logits"] = Roughly(found, 0.015 * abs(found))
     return outputs
 
 

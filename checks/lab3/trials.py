@@ -17,7 +17,9 @@ def top_k(module: Any, inputs: SeededInputs) -> Outputs:
     return {
         "the cosines": cosines,
         "the rows": rows,
-        "the most cosines that a query holds at once": max(4 + 5, made.largest // len(queries)),
+        "the most cosines that a query holds at once": max(
+            4 + 5, made.largest_of_floats // len(queries)
+        ),
         "the cosines for a k above chunk": module.best_matches(queries[:2], items, 20, 5)[0],
     }
 
@@ -50,9 +52,10 @@ def both_ways(module: Any, inputs: SeededInputs) -> Outputs:
     images = inputs.unit("images", 17, inputs.embed_dim)
     ids = torch.cat([inputs.labels("ids", 30, 17), torch.arange(17)])
     captions = images[ids] + 1.3 * inputs.unit("noise", 47, inputs.embed_dim)
+    captions[ids == 0] = -images[0]  # these come last, so only a long ranking finds them
     captions = captions / captions.norm(dim=1, keepdim=True)
     outputs = {}
-    for ks in ((1, 3), (2, 20)):
+    for ks in ((1, 3), (60, 2)):
         both = module.recall_both_ways(images, captions, ids, ks)
         for name, recalls in zip(("text to image", "image to text"), both, strict=True):
             outputs[f"{name} at {ks}"] = [float(recall) for recall in recalls]
@@ -60,14 +63,23 @@ def both_ways(module: Any, inputs: SeededInputs) -> Outputs:
 
 
 def average_precision(module: Any, inputs: SeededInputs) -> Outputs:
-    relevant = inputs.uniform("relevant", 40) < 0.3
-    relevant[0] = True
-    scores = inputs.normal("scores", 40) + relevant
+    relevant = inputs.uniform("relevant", 80) < 0.3
+    relevant[:12] = True
+    scores = inputs.normal("scores", 80) + relevant
+    with NewTensors() as made:
+        precision = float(module.average_precision(scores, relevant))
+    # How a wrong answer orders ties is chance, which would hide the name of its mistake.
+    tied_scores, tied_relevant = torch.tensor([2.0, 1, 1, 1, 0]), torch.tensor([0, 1, 1, 1, 0]) > 0
+    orders = (torch.tensor([True, False, True]), torch.tensor([False, True, True]))
+    first, second = (module.average_precision(torch.tensor([1.0, 1, 0]), each) for each in orders)
+    order_matters = bool(abs(first - second) > 1e-6)
     return {
-        "the average precision": float(module.average_precision(scores, relevant)),
+        "the average precision": precision,
         "the average precision with ties": float(
-            module.average_precision(scores.round(), relevant)
+            module.average_precision(tied_scores, tied_relevant)
         ),
+        "whether the order of tied items matters": order_matters,
+        "whether every pair of items was compared at once": made.largest > 10 * len(scores),
     }
 
 
@@ -84,7 +96,9 @@ def hubs(module: Any, inputs: SeededInputs) -> Outputs:
 
 
 def codes(module: Any, inputs: SeededInputs) -> Outputs:
-    found = module.binary_codes(inputs.normal("x", inputs.images, 32), inputs.normal("mean", 32))
+    features, mean = inputs.normal("x", inputs.images, 32), inputs.normal("mean", 32)
+    features[0, 3] = mean[3]
+    found = module.binary_codes(features, mean)
     return {"the codes": found, "their type": str(found.dtype)}
 
 
@@ -98,4 +112,7 @@ def hamming(module: Any, inputs: SeededInputs) -> Outputs:
 def rerank(module: Any, inputs: SeededInputs) -> Outputs:
     queries, items = inputs.unit("queries", 7, 3), inputs.unit("items", 30, 3)
     distances = inputs.normal("distances", 7, 30).argsort(dim=1)
-    return {"the rows": module.rerank(queries, items, distances, 4)}
+    with NewTensors() as made:
+        rows = module.rerank(queries, items, distances, 4)
+    computes_all = made.largest_product >= distances.numel()
+    return {"the rows": rows, "whether the cosines with all items were computed": computes_all}

@@ -18,7 +18,9 @@ from cliplab.course.trial_inputs import (
 
 def infonce(module: Any, inputs: SeededInputs) -> Outputs:
     scores = inputs.normal("logits", inputs.classes, inputs.classes).requires_grad_()
-    return with_gradient(inputs, {"loss": module.infonce(scores * 2)}, [scores])
+    outputs = with_gradient(inputs, {"loss": module.infonce(scores * 2)}, [scores])
+    extreme = torch.tensor([[-100.0, 100.0], [-90.0, 100.0]])
+    return outputs | {"the loss for extreme logits": module.infonce(extreme)}
 
 
 def contrastive(module: Any, inputs: SeededInputs) -> Outputs:
@@ -113,7 +115,7 @@ class WatchedTower(nn.Linear):
 
 def cache_features(module: Any, inputs: SeededInputs) -> Outputs:
     tower = WatchedTower(inputs)
-    features = module.cache_features(tower, inputs.normal("x", 8, inputs.width), 3)
+    features = module.cache_features(tower, inputs.normal("x", 11, inputs.width), 3)
     return {
         "the features": features,
         "the sizes of the micro-batches": str(tower.sizes),
@@ -124,9 +126,9 @@ def cache_features(module: Any, inputs: SeededInputs) -> Outputs:
 
 
 def cache_backward(module: Any, inputs: SeededInputs) -> Outputs:
-    tower, x = WatchedTower(inputs), inputs.normal("x", 8, inputs.width)
+    tower, x = WatchedTower(inputs), inputs.normal("x", 11, inputs.width)
     tower.bias.grad = torch.ones(inputs.embed_dim)
-    module.backward_in_parts(tower, x, inputs.normal("gradient", 8, inputs.embed_dim), 3)
+    module.backward_in_parts(tower, x, inputs.normal("gradient", 11, inputs.embed_dim), 3)
     return {
         "the gradient of the tower's bias": tower.bias.grad,
         "the gradient of the tower's weight": tower.weight.grad,
@@ -164,7 +166,7 @@ def lora_forward(module: Any, inputs: SeededInputs) -> Outputs:
     with NewTensors() as made:
         output = layer(x)
     outputs = with_gradient(inputs, {"the output": output}, [x, layer.down, layer.up])
-    is_formed = made.largest >= layer.linear.weight.numel()
+    is_formed = made.largest_of_floats >= layer.linear.weight.numel()
     return outputs | {"whether an [outputs, inputs] matrix was formed": is_formed}
 
 
@@ -178,6 +180,8 @@ def interpolate(module: Any, inputs: SeededInputs) -> Outputs:
     original = {"weight": inputs.normal("before", 2, 3), "counter": torch.tensor(0)}
     tuned = {"weight": inputs.normal("after", 2, 3), "counter": torch.tensor(7)}
     tuned["added"], kept = inputs.normal("added", 3), tuned["weight"]
+    original["half"], tuned["half"] = torch.zeros(1).half(), torch.tensor([10.0]).half()
     given = Unchanged(*original.values(), *tuned.values())
     blended = module.interpolate_weights(original, tuned, 0.3)
-    return {"the result": dict(blended), **given.outputs(also=tuned["weight"] is not kept)}
+    blended = {name: x.round() if name == "half" else x for name, x in blended.items()}
+    return {"the result": blended, **given.outputs(also=tuned["weight"] is not kept)}

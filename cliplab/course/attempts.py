@@ -22,8 +22,8 @@ from cliplab.project import LABS, module_name
 LOAD_SECONDS, TRIAL_SECONDS = 120, 10
 DETACHED = (
     "The values are right, but the gradient is not, so training would fail.\n"
-    "It is detached somewhere. Look for .detach(), .data, .item(), a new tensor or\n"
-    "Parameter, or a function such as math.exp that gives a plain number."
+    "It is detached somewhere. Look for .detach(), .data, .item(), torch.no_grad(), a new\n"
+    "tensor or Parameter, or a function such as math.exp that gives a plain number."
 )
 
 

@@ -21,14 +21,15 @@ from cliplab.course.checks import recorded
 from cliplab.course.exercises import Exercise
 from cliplab.course.handout import Files, code_files, with_prerequisites
 from cliplab.course.submissions import Submission
-from cliplab.course.worker import run_job
+from cliplab.course.worker import READY, run_job
 from cliplab.defaults import GRADING_MEGABYTES, GRADING_SECONDS
 from cliplab.errors import InputError
 from cliplab.files import read_text
 
 # Importing PyTorch is most of a submission's time. On Linux, one clean process does it for all.
 PROCESSES: Any = multiprocessing.get_context("forkserver" if sys.platform == "linux" else "spawn")
-PROCESSES.set_forkserver_preload(["torch", "numpy.random"])
+PROCESSES.set_forkserver_preload(["torch", "torch._dynamo", "numpy.random"])
+START_SECONDS = 600
 LOAD_SECONDS = 15  # so that a file which never loads leaves time for the others
 
 
@@ -111,9 +112,10 @@ def run_worker(folder: Path, limits: Limits) -> str:
     """Run the job in the folder to its end or to a limit. Returns why results may be missing."""
     worker = PROCESSES.Process(target=run_job, args=(folder,))
     worker.start()
-    deadline = time.monotonic() + limits.seconds
     family = set()
     try:
+        wait_until_ready(worker, folder)
+        deadline = time.monotonic() + limits.seconds
         while worker.is_alive():
             if time.monotonic() > deadline:
                 return f"The submission ran past the limit of {limits.seconds} s."
@@ -131,6 +133,18 @@ def run_worker(folder: Path, limits: Limits) -> str:
                 process.kill()
         worker.kill()
         worker.join()
+
+
+def wait_until_ready(worker: Any, folder: Path) -> None:
+    """Under spawn, each worker imports PyTorch. That must cost no student time, or points."""
+    deadline = time.monotonic() + START_SECONDS
+    while worker.is_alive() and not (folder / READY).exists() and time.monotonic() < deadline:
+        worker.join(0.05)
+    if not (folder / READY).exists():
+        raise InputError(
+            "The grader's own process did not start, so nobody is graded. "
+            "Close other programs, and check that `uv run python test.py` works."
+        )
 
 
 def mark(

@@ -86,15 +86,15 @@ def mismatch(name: str, found: Snapshot, expected: Snapshot) -> str:
     if same_values(found["values"], expected["values"], expected.get("tolerance")):
         return ""
     if name.startswith("whether "):
-        answer = "yes" if expected["values"][0] else "no"
-        return f"The check asks {name}. The answer should be {answer}, and is not."
+        wanted, given = ("yes", "no") if expected["values"][0] else ("no", "yes")
+        return f"The check asks {name}. The answer should be {wanted}, but it is {given}."
     if shape:
         return f"The shape of {name} is right, but the values are not."
     wanted, given = (
         f"{x:.6g}" if isinstance(x, float) else repr(x)
         for x in (expected["values"][0], found["values"][0])
     )
-    about = "about " * ("tolerance" in expected)
+    about = f"within {expected['tolerance']:.2g} of " if "tolerance" in expected else ""
     return f"Expected {name} to be {about}{wanted}, but it is {given}."
 
 

@@ -34,7 +34,9 @@ def time_limit(seconds: float) -> Iterator[None]:
     except KeyboardInterrupt as stop:
         if not late.is_set():
             raise
-        raise TimeoutError(f"still running after {seconds} s. Is a loop endless?") from stop
+        raise TimeoutError(
+            f"still running after {seconds} s. Is a loop endless, or too slow?"
+        ) from stop
     finally:
         finished.set()
         signal.signal(signal.SIGINT, handler)

@@ -81,16 +81,21 @@ class Unchanged:
 
 
 class NewTensors(TorchFunctionMode):
-    """While active, it notes the size of the largest new tensor of floats. Views do not count."""
+    """While active, it notes the sizes of the largest new tensors. Views do not count."""
 
-    largest = 0
+    PRODUCTS = ("matmul", "__matmul__", "mm", "einsum", "linear", "inner", "cosine_similarity")
+    largest = largest_of_floats = largest_product = 0
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         result = func(*args, **(kwargs or {}))
-        if isinstance(result, Tensor) and result.is_floating_point():
-            given = [x.untyped_storage().data_ptr() for x in args if isinstance(x, Tensor)]
-            if result.untyped_storage().data_ptr() not in given:
-                self.largest = max(self.largest, result.numel())
+        given = [x.untyped_storage().data_ptr() for x in args if isinstance(x, Tensor)]
+        if isinstance(result, Tensor) and result.untyped_storage().data_ptr() not in given:
+            size = result.numel()
+            self.largest = max(self.largest, size)
+            if result.is_floating_point():
+                self.largest_of_floats = max(self.largest_of_floats, size)
+            if func.__name__ in self.PRODUCTS:
+                self.largest_product = max(self.largest_product, size)
         return result

@@ -6,6 +6,8 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
+READY = "ready"  # once this file exists, the imports are done, and the student's time starts
+
 
 def run_job(project: Path) -> None:
     """Read job.json in the student's project, and write a report as each exercise is done."""
@@ -23,6 +25,9 @@ def run_job(project: Path) -> None:
     from cliplab.course.checks import check
     from cliplab.course.exercises import EXERCISES
 
+    for lab in {EXERCISES[name].lab for name in job["exercises"]}:
+        attempts.trials_of(lab)
+    (project / READY).touch()
     torch.set_num_threads(1)
     attempts.LOAD_SECONDS = job["load_seconds"]
     sources = {file: (project / file).read_text(encoding="utf-8") for file in job["files"]}

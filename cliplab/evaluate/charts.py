@@ -62,7 +62,8 @@ def reliability_diagram(runs: Mapping[str, Predictions]) -> Figure:
         x, y = confidence[counts > 0], accuracy[counts > 0]
         sizes = 8 + 400 * counts[counts > 0] / len(run.dataset)
         axes.plot(x, y, linewidth=1)
-        axes.scatter(x, y, sizes, label=f"{name}: error {error:.3f}".replace("$", r"\$"))
+        short = name if len(name) <= 32 else f"…{name[-31:]}"
+        axes.scatter(x, y, sizes, label=f"{short}: error {error:.3f}".replace("$", r"\$"))
     axes.set(xlabel="Confidence", ylabel="Share that is right", xlim=(0, 1.02), ylim=(0, 1.02))
     axes.legend(loc="lower right")
     add_fallback_fonts(figure, warn=False)
