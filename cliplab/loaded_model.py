@@ -125,8 +125,9 @@ class LoadedModel:
     @classmethod
     def with_transformers(cls, path: Path, kind: str, device: torch.device) -> "LoadedModel":
         """The record for a model that transformers runs. An image model reads no tokens."""
-        preprocess = read_preprocessor(path.parent, kind)
         network = load_network(path, kind).to(device)
+        side = None if kind == "dinov2" else network.visual.config.image_size  # DINOv2 takes any
+        preprocess = read_preprocessor(path.parent, kind, side)
         if not network.has_text:
             return cls(network, Tokenizer(0), preprocess, SoftmaxScoring(torch.zeros(())))
         length = network.transformer.config.max_position_embeddings

@@ -3,7 +3,6 @@
 IPython's own autoreload does not start in the version that Colab has.
 """
 
-import inspect
 import linecache
 import sys
 from types import FunctionType, ModuleType
@@ -56,12 +55,15 @@ def update_module(module: ModuleType, source: bytes) -> None:
         if isinstance(old, type) and isinstance(new, type):
             namespace[name] = update_class(old, new)
         elif isinstance(old, FunctionType) and isinstance(new, FunctionType):
-            update_function(inspect.unwrap(old), inspect.unwrap(new))
+            namespace[name] = update_function(old, new)
 
 
-def update_function(old: FunctionType, new: FunctionType) -> None:
-    if old.__code__.co_freevars == new.__code__.co_freevars:
-        old.__code__, old.__defaults__ = new.__code__, new.__defaults__
+def update_function(old: FunctionType, new: FunctionType) -> FunctionType:
+    if old.__closure__ or new.__closure__:  # a decorator made it, and its code is not the student's
+        return new
+    old.__code__ = new.__code__
+    old.__defaults__, old.__kwdefaults__ = new.__defaults__, new.__kwdefaults__
+    return old
 
 
 def update_class(old: type, new: type) -> type:

@@ -48,6 +48,7 @@ def test_a_class_without_a_row_keeps_its_name_and_a_stray_row_is_named(tmp_path,
         ("n01440764,tench,Tinca tinca", "has 2 names"),
         ("n01440764,\nn01443537,goldfish", "has 0 names"),
         ("n01440764,tench\nn01440764,carp", "two names"),
+        ('{"n01440764": null}', "must map each class to a text"),
     ],
 )
 def test_an_unclear_file_is_refused(tmp_path, text, cause):

@@ -1,6 +1,7 @@
 import json
 import os
 import stat
+from pathlib import Path
 
 import pytest
 from conftest import noise
@@ -9,16 +10,20 @@ from cliplab import files
 from cliplab.commands.pictures import save_picture
 
 needs_modes = pytest.mark.skipif(os.name == "nt", reason="Windows has no file modes")
-needs_long_paths = pytest.mark.skipif(os.name == "nt", reason="Windows limits the whole path")
+
+
+@pytest.fixture
+def long_path(tmp_path):
+    """A folder for the longest names. On Windows, this prefix lifts the limit on a whole path."""
+    return Path(f"\\\\?\\{tmp_path}") if os.name == "nt" else tmp_path
 
 
 def mode(path):
     return stat.S_IMODE(path.stat().st_mode)
 
 
-@needs_long_paths
-def test_a_file_with_the_longest_name_is_written(tmp_path):
-    path = tmp_path / ("a" * 251 + ".txt")
+def test_a_file_with_the_longest_name_is_written(long_path):
+    path = long_path / ("a" * 251 + ".txt")
     with files.atomic(path) as draft:
         draft.write_bytes(b"whole")
     assert path.read_bytes() == b"whole"
@@ -31,25 +36,23 @@ def test_two_writers_of_one_file_have_separate_drafts(tmp_path):
     assert (tmp_path / "a.txt").read_bytes() == b"first"
 
 
-@needs_long_paths
-def test_heatmaps_of_the_longest_names_are_drawn_and_distinct(run, tmp_path, tiny_file):
-    (tmp_path / "in").mkdir()
+def test_heatmaps_of_the_longest_names_are_drawn_and_distinct(run, long_path, tiny_file):
+    (long_path / "in").mkdir()
     for i in range(2):
-        noise(i).save(tmp_path / "in" / f"{'猫' * 83}a{i}.png")
-    flags = f"--image_path={tmp_path / 'in'}", f"--out={tmp_path / 'out'}", f"--model={tiny_file}"
+        noise(i).save(long_path / "in" / f"{'猫' * 83}a{i}.png")
+    flags = f"--image_path={long_path / 'in'}", f"--out={long_path / 'out'}", f"--model={tiny_file}"
     ran = run("explain", "heatmap", "--text=cat", "--json", *flags)
     assert ran.status == 0
     drawn = sorted(each["picture"] for each in json.loads(ran.out))
-    assert drawn == sorted(map(str, (tmp_path / "out").glob("猫猫*.jpg")))
+    assert drawn == sorted(map(str, (long_path / "out").glob("猫猫*.jpg")))
     assert len(drawn) == 2
 
 
-@needs_long_paths
-def test_a_taken_name_of_full_length_is_not_overwritten(tmp_path):
-    path = tmp_path / ("a" * 251 + ".png")
+def test_a_taken_name_of_full_length_is_not_overwritten(long_path):
+    path = long_path / ("a" * 251 + ".png")
     saved = [save_picture(noise(i), path) for i in range(3)]
     assert saved[0] == path
-    assert len(list(tmp_path.glob("*.png"))) == 3
+    assert len(list(long_path.glob("*.png"))) == 3
 
 
 @needs_modes

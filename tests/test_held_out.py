@@ -79,8 +79,8 @@ def test_a_folder_of_converted_copies_alone_is_recognised(cliplab, tables):
 
 def test_a_saved_copy_of_a_run_remembers_its_images(cliplab):
     trained, _ = cliplab(f"{TRAIN} --dataset=classes --out=run")
-    save(load("run")[0], "copy.safetensors")
-    assert cliplab("eval --dataset=classes --model=copy.safetensors")[0]["n"] == trained["n"]
+    save(load("run")[0], "copy/model.safetensors")
+    assert cliplab("eval --dataset=classes --model=copy")[0]["n"] == trained["n"]
 
 
 def test_real_photos_are_recognised_when_small_and_not_confused(data):
@@ -91,6 +91,12 @@ def test_real_photos_are_recognised_when_small_and_not_confused(data):
         copies.append(file.getvalue())
     assert all(are_among(perceptual_hashes(copies), known))
     assert not any(are_among(perceptual_hashes(photos[300:]), known))
+
+
+def test_a_picture_that_is_known_in_two_versions_is_recognised(photos):
+    pictures = [Image.open(photo) for photo in photos]
+    known = perceptual_hashes([*pictures, *(picture.reduce(2) for picture in pictures)])
+    assert all(are_among(perceptual_hashes([picture.reduce(3) for picture in pictures]), known))
 
 
 def test_another_page_of_one_form_is_no_copy():

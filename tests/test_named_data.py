@@ -241,3 +241,17 @@ def test_kaggles_folder_is_split_with_no_overlap(tmp_path):
     assert [len(part) for part in parts] == [2, 2, 12]
     whole = read_pairs(tmp_path / "flickr8k/captions.txt")
     assert sorted(path for part in parts for path in part) == sorted(whole.images)
+
+
+def test_a_copy_with_only_some_lists_of_splits_is_refused(zips):
+    with zipfile.ZipFile(zips / "Flickr8k_text.zip") as archive:
+        archive.extractall(zips)
+    for name in ("Flickr8k_text.zip", "Flickr_8k.trainImages.txt"):
+        (zips / name).unlink()
+    with pytest.raises(InputError, match=r"lacks Flickr_8k\.trainImages\.txt"):
+        read_pairs(zips, "train")
+
+
+def test_a_missing_table_is_not_replaced_by_other_data(zips):
+    with pytest.raises(InputError, match=r"test\.csv is not a file"):
+        read_pairs(zips / "test.csv")

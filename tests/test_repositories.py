@@ -7,10 +7,11 @@ import pytest
 import torch
 import torch.nn.functional as F
 from PIL import Image
+from safetensors.torch import save_file
 from tiny_models import save_transformers_clip
 
 import cliplab
-from cliplab.data.repositories import is_repository
+from cliplab.data.repositories import hub_file, is_repository
 
 
 @pytest.fixture
@@ -48,6 +49,15 @@ def test_another_type_of_model_is_refused_before_its_weights(hub_folder, publish
     (published / "config.json").write_text(json.dumps({"model_type": "llama"}))
     assert "is a llama model, and this needs CLIP or SigLIP" in classify("--model=org/clip").err
     assert hub_folder.downloads == ["org/clip/config.json"]
+
+
+def test_timms_own_config_in_the_cache_does_not_hide_open_clips(hub_folder, tiny, classify):
+    (folder := hub_folder.root / "org/timm").mkdir(parents=True)
+    (folder / "config.json").write_text('{"architecture": "vit"}')
+    (folder / "open_clip_config.json").write_text('{"model_cfg": {"quick_gelu": true}}')
+    save_file(tiny.state_dict(), folder / "open_clip_model.safetensors")
+    hub_file("org/timm", "config.json").fetch()
+    assert classify("--model=org/timm").out == classify(f"--model={folder}").out != ""
 
 
 def test_a_repository_that_does_not_exist_is_named(hub_folder, classify):

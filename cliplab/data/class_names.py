@@ -78,22 +78,26 @@ def rows_of(path: Path, known: set[str]) -> list[list[str]]:
     if isinstance(mapping := parse_literal("\n".join(lines)), dict):
         # imagenet_class_index.json has "0": ["n01440764", "tench"].
         rows = [x if isinstance(x, list) and x else [key, x] for key, x in mapping.items()]
+        if not all(isinstance(cell, str) for row in rows for cell in row):
+            raise InputError(f'{path} must map each class to a text, as in {{"ray": "stingray"}}.')
         return [[str(cell).replace("_", " ") for cell in row] for row in rows]
     # ImageNet's text files have "n01440764 tench, Tinca tinca", of which the first name is used.
     synsets = [re.match(r"(n[0-9]{8})\s+([^,;|\"\s][^,]*)", line) for line in lines]
     if all(synsets):
         return [list(found.groups()) for found in synsets if found]
     try:
-        tables = [split_rows(lines, separator) for separator in SEPARATORS]
+        tables = [split_rows(lines, separator, known) for separator in SEPARATORS]
     except csv.Error as error:
         raise InputError(f"{path} is not a table ({error}). Write rows of class,name.") from None
     return max(tables, key=lambda rows: sum(class_key(row[0]) in known for row in rows))
 
 
-def split_rows(lines: list[str], separator: str) -> list[list[str]]:
+def split_rows(lines: list[str], separator: str, known: set[str]) -> list[list[str]]:
     """The rows below any header. With a header, its two columns may stand anywhere."""
     rows = [next(csv.reader([line], delimiter=separator, skipinitialspace=True)) for line in lines]
     for number, row in enumerate(rows):
+        if class_key(row[0]) in known:  # a header cannot come after this
+            break
         names = [normalise_name(cell) for cell in row]
         ids = [i for i, name in enumerate(names) if name in HEADERS]
         ids.sort(key=lambda i: names[i] != "class")

@@ -34,15 +34,16 @@ def are_among(hashes: Sequence[str | None], known: Collection[str]) -> list[bool
     """Whether each hash is that of a copy of a known picture.
 
     In a set of similar pictures, such as scans of one form, all hashes are near each other.
-    So the nearest must also be twice as near as the second nearest (Lowe's ratio test).
+    So the nearest must also be twice as near as an unrelated one (Lowe's ratio test). That is
+    the fifth nearest, as a picture may be known in several versions.
     """
     signs, found = signs_of(known), []
     for start in range(0, len(hashes), 256):
         some = hashes[start : start + 256]
         distances = (BITS - signs_of([x or "0" * (BITS // 4) for x in some]) @ signs.T) / 2
-        padded = np.pad(distances, ((0, 0), (0, 1)), constant_values=BITS)  # if only one is known
-        nearest, second = np.partition(padded, 1, axis=1)[:, :2].T
-        found += ((nearest <= MAX_DIFFERENT_BITS) & (2 * nearest + MARGIN < second)).tolist()
+        padded = np.pad(distances, ((0, 0), (0, 4)), constant_values=BITS)  # if few are known
+        nearest, fifth = np.partition(padded, (0, 4), axis=1)[:, [0, 4]].T
+        found += ((nearest <= MAX_DIFFERENT_BITS) & (2 * nearest + MARGIN < fifth)).tolist()
     return [is_near and own is not None for is_near, own in zip(found, hashes, strict=True)]
 
 

@@ -57,14 +57,14 @@ def fetch_files(name: str, types: Collection[str]) -> list[Path]:
     """The model's files in Hugging Face's cache, weights last. Other types are refused early."""
     config = hub_file(name, TRANSFORMERS_CONFIG).find()
     if not (config and read_json(config).get("model_type")):  # timm's config.json has none
-        config = fetch_first(name, (OPEN_CLIP_CONFIG, TRANSFORMERS_CONFIG))
+        config = fetch_first(name, [OPEN_CLIP_CONFIG]) or fetch_first(name, [TRANSFORMERS_CONFIG])
     if config is None:
         raise InputError(
             f"{name} is neither a file nor a model on Hugging Face in open_clip's or transformers' "
             "layout. Check the spelling or, if it is private, run `hf auth login`."
         )
     is_open_clip = config.name == OPEN_CLIP_CONFIG
-    kind = "clip" if is_open_clip else str(read_json(config).get("model_type"))
+    kind = "clip" if is_open_clip else str(read_json(config).get("model_type", "different"))
     check_type(name, kind, types)
     groups = [] if is_open_clip else [PREPROCESSOR_CONFIGS, *TOKENIZER_FILES.get(kind, [])]
     files = [config] + [file for group in groups if (file := fetch_first(name, group))]

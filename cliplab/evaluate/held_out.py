@@ -13,6 +13,7 @@ from cliplab.data.checkpoints import checkpoint_in, own_metadata
 from cliplab.data.datasets import Dataset
 from cliplab.data.images import ImageSource
 from cliplab.data.pairs import Pairs
+from cliplab.data.repositories import weights_in
 from cliplab.embed.cache import Cache
 from cliplab.embed.identity import content_digests
 from cliplab.files import user_path
@@ -42,7 +43,9 @@ def training_record(images: Sequence[ImageSource], start: str | None = None) -> 
 def trained_on(models: Iterable[str | Path]) -> set[str]:
     """The digests that any of these checkpoints or runs records. A named model has none."""
     digests: set[str] = set()
-    for path in (checkpoint_in(user_path(model)) for model in models):
+    for given in map(user_path, models):
+        path = checkpoint_in(given)
+        path = path if path.is_file() else weights_in(given) or path
         metadata = own_metadata(path) if path.is_file() else {}
         digests.update(metadata.get("trained_on", ()))
         if metadata and "trained_on" not in metadata and path.with_name("curves.png").is_file():

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from cliplab.data.checkpoints import read_weights
 from cliplab.data.repositories import TRANSFORMERS_CONFIG, read_json
 from cliplab.errors import InputError, require_extra
-from cliplab.towers.transformers_config import reading, require
+from cliplab.towers.transformers_config import require
 
 # Naming the class ourselves means that a config cannot ask for code of its own.
 CLASSES: dict[str, tuple[str, dict[str, Any]]] = {
@@ -52,20 +52,24 @@ def load_network(path: Path, kind: str) -> TransformersNetwork:
     transformers.logging.disable_progress_bar()
     name, options = CLASSES[kind]
     model_class, file = getattr(transformers, name), path.with_name(TRANSFORMERS_CONFIG)
-    with reading(file):
-        saved = read_json(file)
-        require(file, "quantization_config", saved.get("quantization_config"), None)
-        config = model_class.config_class.from_dict(saved)
-    model, report = model_class.from_pretrained(
-        None,
-        config=config,
-        state_dict=read_weights(path),
-        dtype=torch.float32,
-        attn_implementation="sdpa",
-        ignore_mismatched_sizes=True,  # so that they are reported below, in one line
-        output_loading_info=True,
-        **options,
-    )
+    saved, weights = read_json(file), read_weights(path)
+    require(file, "quantization_config", saved.get("quantization_config"), None)
+    try:
+        model, report = model_class.from_pretrained(
+            None,
+            config=model_class.config_class.from_dict(saved),
+            state_dict=weights,
+            dtype=torch.float32,
+            attn_implementation="sdpa",
+            ignore_mismatched_sizes=True,  # so that they are reported below, in one line
+            output_loading_info=True,
+            **options,
+        )
+    except MemoryError:
+        raise
+    except Exception as error:  # a wrong setting can raise almost anything
+        cause = " ".join(str(error).split())
+        raise InputError(f"transformers cannot use {file} ({cause}). Copy it again.") from None
     # transformers would fill these with random numbers.
     if faults := sorted([*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])]):
         raise InputError(

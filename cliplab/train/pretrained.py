@@ -70,9 +70,12 @@ def imagenet_design(folder: Path, weights: Weights) -> Design:
     width, _, patch_size, _ = weights["conv1.weight"].shape
     side = patch_size * math.isqrt(weights["positional_embedding"].shape[1] - 1)
     pixels = read_preprocessor(folder, "vit", side)
+    heads = config.get("num_attention_heads", 12)
+    if heads < 1 or width % heads:
+        raise ValueError("the attention heads in its config do not divide its width")
     depth = count_blocks(weights, "transformer.resblocks.")
     return Design(
-        *(side, patch_size, width, depth, config.get("num_attention_heads", 12), activation),
+        *(side, patch_size, width, depth, heads, activation),
         mean=pixels.mean,
         std=pixels.std,
         resizing=pixels.resizing,

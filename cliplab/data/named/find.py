@@ -23,8 +23,8 @@ def find_table(given: Path, source: Source, split: str, data_dir: str | Path | N
         given = given.parent
     elif given.is_file():
         return given
-    elif not given.is_dir() and given.name.removesuffix(".csv") in source.files:
-        given, split = given.parent, given.name.removesuffix(".csv")
+    elif not given.is_dir() and given.name in source.files:
+        given, split = given.parent, given.name
     if given.is_dir() and (table := table_in(given, source, split)):
         return table
     if str(given).lower() == source.name:
@@ -41,6 +41,10 @@ def table_in(folder: Path, source: Source, split: str) -> Path | None:
         return None
     key = hashlib.sha256(os.fsencode(folder.resolve())).hexdigest()[:12]
     table = private_cache_folder() / "data" / f"flickr8k-{key}" / table.name
+    zips = [path for path in folder.iterdir() if path.name.lower() in flickr8k.ZIPS]
+    changed = max(max(x.stat().st_mtime, x.stat().st_ctime) for x in (folder, *zips))
+    if len(zips) == len(flickr8k.ZIPS) and table.is_file() and table.stat().st_mtime > changed:
+        return table  # unpacking takes a while, and listing a folder does not
     return write_split(table, source.columns, flickr8k.read_own_copy(folder, split), [folder])
 
 

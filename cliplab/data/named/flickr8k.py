@@ -91,6 +91,11 @@ def read_captions(folder: Path, files: Files) -> dict[str, list[list[str]]]:
 def names_in_split(split: str, names: list[str], files: Files) -> list[str]:
     if listed := files.get(f"flickr_8k.{split}images.txt"):
         return listed.read_text(encoding="utf-8-sig").lower().split()
+    if any(f"flickr_8k.{other}images.txt" in files for other in PARQUET_FILES):
+        raise InputError(
+            f"This copy of Flickr8k lacks Flickr_8k.{split}Images.txt. "
+            "Get it from Flickr8k_text.zip."
+        )
     note_once(
         "This copy of Flickr8k does not list the standard splits. An eighth of it is used as "
         "the test and another as dev, so the figures will differ a little from published ones."
