@@ -22,6 +22,8 @@ def record(lab: Lab) -> None:
         sources = {when: with_answer(solution, name, code) for when, code in wrong.items()}
         for when, source in {"": solution, **sources}.items():
             found = attempt(exercise, source)
+            if found.error.startswith("TimeoutError"):
+                raise SystemExit(f"{name} ran out of time when {when or 'it was solved'}.")
             rows.append({"of": name, "when": when, "error": found.error, "outputs": found.outputs})
     lines = ",\n".join(json.dumps(row, separators=(",", ":")) for row in rows)
     (lab.checks / "recorded.json").write_text(f"[\n{lines}\n]\n", encoding="utf-8")

@@ -208,10 +208,10 @@ def test_registers_without_gates_and_the_table(tune, run, tables, tiny_file, cla
 
 def test_an_open_exercise_leaves_no_run_behind(tune, tables, monkeypatch):
     def todo(*_):
-        raise NotImplementedError("Exercise step is open")
+        raise NotImplementedError("Exercise epoch is open")
 
     with monkeypatch.context() as patch:
-        patch.setattr(labs.lab4, "training_step", todo)
+        patch.setattr(labs.lab4, "train_epoch", todo)
         assert "still a TODO" in tune("run").err
     ran = tune("run", "--epochs=1", f"--test_pairs={tables / 'pairs.csv'}", "--num_samples=5")
     assert json.loads(ran.out)["images"] == 5

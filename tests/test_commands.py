@@ -80,7 +80,7 @@ def test_a_folder_with_broken_files(run, tiny_file, photos, tmp_path):
         ("retrieve --pairs=nowhere.csv", "not a file"),
         ("classify --image_path=~nobody_here/x.jpg", "does not exist"),
         ("search photos rockte.jpg", "cannot be opened"),
-        ("search photos", "either"),
+        ("search photos", "give a description"),
         ("search photos cat --out=photos/cat.jpg", "exists already"),
         ("train --out=runs/x", "--pairs or --dataset"),
         ("train --dataset=cifar10", "--out="),
@@ -183,7 +183,7 @@ def test_many_files_of_other_kinds_cost_a_search_one_line(run, tables, tiny_file
     for i in range(100):
         (tables / f"{i}.json").write_text("{}")
     (line,) = run("search", tables, "red", f"--model={tiny_file}", "--json").err.splitlines()
-    assert "102 files are not images" in line
+    assert "103 files are not images" in line
 
 
 def test_retrieve(run, photos, tmp_path):

@@ -114,7 +114,7 @@ def test_earlier_grades_are_not_overwritten(grades, run, tmp_path):
 def test_an_untouched_handout_earns_nothing(run, tmp_path):
     assert run("handout", tmp_path / "class/student").status == 0
     ran = run("grade", tmp_path / "class", "--labs=all", f"--out={tmp_path / 'grades'}")
-    assert ran.out.split() == ["0", "of", "121", "student"]
+    assert ran.out.split() == ["0", "of", "120", "student"]
 
 
 def test_a_later_lab_is_graded_from_its_one_file(run, tmp_path):

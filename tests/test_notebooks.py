@@ -36,6 +36,7 @@ def small_notebook(path):
     for cell in notebook.cells:
         for names, values in SMALL_SIZES.items():
             cell.source = re.sub(f"(?m)^{names} = .*", f"{names} = {values}", cell.source)
+        cell.source = re.sub(r"steps=(25|30)\)", "steps=5)", cell.source)
     return notebook
 
 

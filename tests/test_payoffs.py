@@ -77,9 +77,9 @@ def test_a_notebook_stops_at_a_blank_exercise(lab, data, monkeypatch):
     monkeypatch.setenv("CLIPLAB_DATA", str(data))
     monkeypatch.setattr(cliplab, "load", lambda **_: (tiny_clip(), None), raising=False)
     matplotlib.use("agg")
-    namespace, waiting = {"DEVICE": "cpu"}, NOTEBOOKS[lab].split()
-    _set_up, *cells = (x for x in small_notebook(PATHS[lab - 1]).cells if x.cell_type == "code")
-    for code in (re.sub(r"(?m)^%.*", "", cell.source) for cell in cells):
+    namespace, waiting = {}, NOTEBOOKS[lab].split()
+    cells = (x for x in small_notebook(PATHS[lab - 1]).cells if x.cell_type == "code")
+    for code in (re.sub(r"(?m)^ *%.*", "", cell.source) for cell in cells):
         with cProfile.Profile() as profile:
             exec(code, namespace)
         called = [entry.code for entry in profile.getstats() if not isinstance(entry.code, str)]

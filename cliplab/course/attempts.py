@@ -50,6 +50,7 @@ def attempt(exercise: Exercise, source: str, seed: int = 0) -> Outcome:
             exec(compile(source, filename, "exec"), vars(module))
         with (
             time_limit(TRIAL_SECONDS),
+            one_thread(),
             torch.enable_grad(),
             torch.random.fork_rng(devices=[]),
             library_calls(exercise.without, (filename, trial.__code__.co_filename)) as called,
@@ -72,6 +73,17 @@ def attempt(exercise: Exercise, source: str, seed: int = 0) -> Outcome:
 @cache
 def trials_of(lab: int) -> dict[str, Callable[[ModuleType, SeededInputs], Outputs]]:
     return runpy.run_path(str(LABS[lab].checks / "trials.py"))
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """On a busy machine, threads that wait for each other could make a right answer time out."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 @contextmanager

@@ -13,7 +13,6 @@ import sys
 from collections import OrderedDict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from enum import Enum
 from functools import partial
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
@@ -108,8 +107,6 @@ def describe(value: object, seen: set[object]) -> Iterator[str | memoryview]:
             yield from describe((value.start, value.stop, value.step), seen)
         case partial() if kind is partial:
             yield from describe((value.func, value.args, value.keywords), seen)
-        case Enum() if is_library(kind.__module__):
-            yield value.name
         case property():
             yield from describe(value.fget, seen)
         case staticmethod() | classmethod():

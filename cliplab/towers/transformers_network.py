@@ -17,6 +17,8 @@ CLASSES: dict[str, tuple[str, dict[str, Any]]] = {
     "dinov2": ("Dinov2Model", {}),
     "vit": ("ViTModel", {"add_pooling_layer": False}),
 }
+# These attributes change no feature. The cache cannot describe them, and would store nothing.
+BOOKKEEPING = ("_weight_conversions", "_kernels_mode")
 
 
 class TransformersNetwork(nn.Module):
@@ -76,9 +78,10 @@ def load_network(path: Path, kind: str) -> TransformersNetwork:
             f"The weights in {path} do not fit its config: {len(faults)} are missing or of "
             f"another shape, such as {faults[0]}. Copy the whole folder again."
         )
-    # These rename the weights on saving. The cache cannot describe them, and would store nothing.
-    vars(model).pop("_weight_conversions", None)
-    return TransformersNetwork(model, transformers.__version__).eval()
+    network = TransformersNetwork(model, transformers.__version__).eval()
+    for name in BOOKKEEPING:
+        vars(model).pop(name, None)
+    return network
 
 
 def load_tokenizer(folder: Path) -> Any:
@@ -88,6 +91,8 @@ def load_tokenizer(folder: Path) -> Any:
         return transformers.AutoTokenizer.from_pretrained(
             folder, local_files_only=True, trust_remote_code=False
         )
+    except ImportError:
+        raise InputError("This needs protobuf. Run `uv sync --extra models`.") from None
     except Exception as error:  # each kind of tokenizer has errors of its own
         raise InputError(
             f"The tokenizer in {folder} cannot be opened ({type(error).__name__}). "
