@@ -18,6 +18,7 @@ from pathlib import Path
 import pyarrow.parquet
 
 from cliplab.course.handout import write_handout
+from cliplab.data.named.find import SOURCES
 from cliplab.defaults import STABLE_DIFFUSION
 from cliplab.project import LABS
 
@@ -33,7 +34,7 @@ def write_small_data(source: Path, folder: Path) -> None:
     for name, count in TABLE_ROWS.items():
         own = source / name if (source / name).is_dir() else source / "coco"
         (folder / name / "images").mkdir(parents=True)
-        for file in own.glob("*.csv"):
+        for file in (own / f"{split}.csv" for split in SOURCES[name].files):
             header, *lines = file.read_text(encoding="utf-8-sig").splitlines()[: 1 + count]
             (folder / name / file.name).write_text("\n".join([header, *lines]), encoding="utf-8")
             for image in {line.split(",")[0].strip('"') for line in lines}:

@@ -31,7 +31,7 @@ HALF = (0.5, 0.5, 0.5)  # as mean and standard deviation, it scales pixels to [-
 PRESETS = {
     "default": Preset(
         Design(image_size=32, patch_size=8, width=128, depth=3, heads=4, stem=True),
-        Recipe(epochs=8, batch_size=64, lr=8e-4, patience=4),
+        Recipe(epochs=16, batch_size=64, lr=8e-4, patience=6),
     ),
     "classic": Preset(
         Design(
