@@ -48,14 +48,11 @@ def main(args: argparse.Namespace) -> None:
         train, test = load_train_and_test(args.dataset, args.data_dir)
     else:
         test = load_dataset(args.dataset, "test", args.data_dir)
-    test = without_seen(test, trained_on(filter(None, [args.model, args.adapt_with]))).sample(
-        args.num_samples, args.seed
-    )
+    models = [args.model, args.adapt_with] if args.adapt_with else [args.model]
+    test = without_seen(test, trained_on(models)).sample(args.num_samples, args.seed)
     words = class_words(test.classes, args.class_names)
-    sets, is_standard = (
-        prompt_sets(args.prompt_template, args.prompts, test.classes, words),
-        words == test.classes,
-    )
+    sets = prompt_sets(args.prompt_template, args.prompts, test.classes, words)
+    has_own_names = words == test.classes  # the expected figures hold only for those
     test = renamed(test, words)
     encoder = flags.load_encoder(args)
     helper = args.adapt_with and flags.load_model(args, args.adapt_with, types=WITH_IMAGES)
@@ -64,7 +61,7 @@ def main(args: argparse.Namespace) -> None:
     for name, prompts in sets.items():
         runs[name] = labs.lab1.zero_shot(encoder, test, prompts)
         test = runs[name].dataset  # without what could not be read
-        expected = expected_top1(args.model, test.name, name) if is_standard else None
+        expected = expected_top1(args.model, test.name, name) if has_own_names else None
         remarks[name] = verdict(runs[name], expected)
         compared[name] = {"top1": runs[name].top1, "top5": runs[name].top5}
     name, plain = next(iter(runs.items()))
