@@ -1,5 +1,6 @@
 """Checkpoint files. Reading one never runs code that it holds."""
 
+import hashlib
 import json
 import zipfile
 from collections.abc import Mapping
@@ -12,7 +13,6 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
-from cliplab.data.checksums import sha256_of
 from cliplab.data.hub import is_in_hub_cache
 from cliplab.data.repositories import shard_names
 from cliplab.errors import InputError
@@ -151,11 +151,12 @@ def is_torchscript(path: Path) -> bool:
 
 def read_openai_archive(path: Path) -> Weights:
     """The weights in one of OpenAI's own .pt files."""
-    if sha256_of(path) not in OPENAI_SHA256:
-        raise InputError(
-            f"{path} holds code, and is not one of OpenAI's files. Use a safetensors file."
-        )
-    with path.open("rb") as file:
+    with path.open("rb") as file:  # opened once, so that what is checked is what is loaded
+        if hashlib.file_digest(file, "sha256").hexdigest() not in OPENAI_SHA256:
+            raise InputError(
+                f"{path} holds code, and is not one of OpenAI's files. Use a safetensors file."
+            )
+        file.seek(0)
         return torch.jit.load(file, map_location="cpu").state_dict()
 
 
