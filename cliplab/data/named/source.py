@@ -59,7 +59,7 @@ def write_split(
     except (*DAMAGE, SyntaxError) as error:  # an XML file's fault is a SyntaxError
         raise InputError(
             f"{' or '.join(map(str, files))} is damaged, or is another file ({error}). "
-            "Delete it, and get it again."
+            "Replace it with a fresh copy."
         ) from None
     write_table(table, ["image", *columns], rows)
     return table
