@@ -5,7 +5,8 @@ Only configs, vocabularies and weights are fetched. A repository's code never is
 
 import json
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -151,3 +152,14 @@ def read_json(path: Path) -> dict[str, Any]:
     if not isinstance(config, dict):
         raise InputError(f"{path} is damaged: it is not a JSON object. Copy it again.")
     return config
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Report a setting that is missing, or of the wrong type, as damage to the file."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (ValueError, KeyError, TypeError, AttributeError, ZeroDivisionError) as error:
+        raise InputError(f"{path} is damaged ({error}). Copy it again.") from None

@@ -23,7 +23,6 @@ CROPS_ACROSS = 3
 class Ranking:
     """Scores for every class in every image. Average precisions are percentages."""
 
-    data: MultiLabel
     scores: Tensor  # [images, classes]
     per_class: dict[str, float]  # worst first, without the classes that no image shows
 
@@ -63,7 +62,7 @@ def rank(data: MultiLabel, scores: Tensor) -> Ranking:
     }
     if not precisions:
         raise InputError("None of these images has a label. Use more of them.")
-    return Ranking(data, scores, dict(sorted(precisions.items(), key=lambda item: item[1])))
+    return Ranking(scores, dict(sorted(precisions.items(), key=lambda item: item[1])))
 
 
 def rankings(data: MultiLabel, crops: Tensor, classes: Tensor, scale: float) -> dict[str, Ranking]:

@@ -6,7 +6,7 @@ from typing import Any
 from PIL import Image
 
 from cliplab.data.preprocess import MEAN, STD, Resizing
-from cliplab.data.repositories import read_json
+from cliplab.data.repositories import read_json, reading
 from cliplab.errors import InputError
 from cliplab.towers.variants import Settings
 
@@ -47,7 +47,7 @@ REQUIRED: dict[str, list[object]] = {
 
 def read_config(path: Path, sizes: dict[str, int], resolution: int) -> Settings:
     """The settings for weights of these sizes. `resolution` is that of the image tower."""
-    try:
+    with reading(path):
         config = read_json(path)
         model = config["model_cfg"]
         sections = {"model_cfg": model, "preprocess_cfg": config.get("preprocess_cfg") or {}}
@@ -56,10 +56,6 @@ def read_config(path: Path, sizes: dict[str, int], resolution: int) -> Settings:
             for key, value in entries.items():
                 check_setting(path, section, key, value, sizes | {"image_resolution": resolution})
         return settings_from(sections, sizes)
-    except InputError:
-        raise
-    except (ValueError, KeyError, TypeError, AttributeError, ZeroDivisionError) as error:
-        raise InputError(f"{path} is damaged ({error}). Copy it again.") from None
 
 
 def check_setting(path: Path, section: str, key: str, value: Any, sizes: dict[str, int]) -> None:

@@ -1,7 +1,5 @@
 """transformers' config files -> Settings and preprocessing. Each setting is honoured or refused."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +13,7 @@ from cliplab.data.repositories import (
     TRANSFORMERS_CONFIG,
     first_in,
     read_json,
+    reading,
 )
 from cliplab.errors import InputError
 from cliplab.towers.open_clip_config import per_channel
@@ -139,14 +138,3 @@ def require(path: Path, key: str, value: object, *supported: object) -> None:
             f"{path} sets {key} to {value!r}, and this model can only run with "
             f"{' or '.join(map(repr, supported))}. Use another checkpoint."
         )
-
-
-@contextmanager
-def reading(path: Path) -> Iterator[None]:
-    """Report a setting that is missing, or of the wrong type, as damage to the file."""
-    try:
-        yield
-    except InputError:
-        raise
-    except (ValueError, KeyError, TypeError, AttributeError, ZeroDivisionError) as error:
-        raise InputError(f"{path} is damaged ({error}). Copy it again.") from None

@@ -13,11 +13,11 @@ from torch import Tensor
 from cliplab.data.checkpoints import Weights, read_weights
 from cliplab.data.datasets import Dataset
 from cliplab.data.images import read_image
-from cliplab.data.repositories import TRANSFORMERS_CONFIG, read_json
+from cliplab.data.repositories import TRANSFORMERS_CONFIG, read_json, reading
 from cliplab.errors import InputError
 from cliplab.model import CLIP, VisionTransformer
 from cliplab.towers.build import SkipInitialisation, check_fit, count_blocks, vit_design
-from cliplab.towers.transformers_config import read_preprocessor, reading, require
+from cliplab.towers.transformers_config import read_preprocessor, require
 from cliplab.towers.transformers_layout import VIT_NAMES, from_transformers
 from cliplab.towers.variants import ACTIVATIONS, settings_of
 from cliplab.train.classifier import Classifier, Design
